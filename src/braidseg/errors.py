@@ -1,0 +1,44 @@
+"""The one exception that means "the input is wrong", and help for wording messages."""
+
+import difflib
+import importlib.util
+import sys
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. Its message names the cause and the fix."""
+
+    exit_status = 1
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence offering the nearest valid name, or all of them if none is near."""
+    names = sorted(valid)
+    nearest = difflib.get_close_matches(wrong, names, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {shortlist(names, 12)}."
+
+
+def shortlist(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut to fit in one of our messages."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def require(module: str, extra: str) -> None:
+    """Refuses, with the command that mends it, if an optional dependency is missing."""
+    if importlib.util.find_spec(module) is None:
+        raise UserError(
+            f"This needs {module}. In the braidseg checkout, run: pip install '.[{extra}]'"
+        )
+
+
+def say(message: str) -> None:
+    """Tells the user something. Results go to stdout; everything else comes through here."""
+    print(message, file=sys.stderr, flush=True)

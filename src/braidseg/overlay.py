@@ -1,0 +1,50 @@
+"""Labels painted over their image, with a legend."""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from braidseg.labels import LabelSet
+
+
+def paint(rgb: np.ndarray, labels: np.ndarray, label_set: LabelSet) -> np.ndarray:
+    colours = cv2.applyColorMap(labels, label_set.palette[:, None])
+    return cv2.addWeighted(rgb, 0.55, colours, 0.45, 0, dst=colours)
+
+
+def overlay(rgb: np.ndarray, labels: np.ndarray, label_set: LabelSet) -> np.ndarray:
+    """The size of the image; the classes in it are named along its bottom edge."""
+    painted = paint(rgb, labels, label_set)
+    counts = cv2.calcHist([labels], [0], None, [len(label_set)], (0, len(label_set)))
+    strip = legend(label_set, tuple(np.flatnonzero(counts).tolist()), rgb.shape[1])
+    if 2 * len(strip) <= len(painted):
+        painted[-len(strip) :] = strip
+    return painted
+
+
+@lru_cache(maxsize=32)
+def legend(label_set: LabelSet, class_ids: tuple[int, ...], width: int) -> np.ndarray:
+    size = max(10, width // 64)
+    face = font(size)
+    line, x, y, places = round(1.5 * size), size // 2, 0, []
+    for class_id in class_ids:
+        length = round(face.getlength(label_set.names[class_id])) + 2 * size
+        if x + length > width and places:
+            x, y = size // 2, y + line
+        places.append((class_id, x, y + size // 4))
+        x += length
+    strip = Image.new("RGB", (width, y + line), (24, 24, 24))
+    draw = ImageDraw.Draw(strip)
+    for class_id, x, y in places:
+        draw.rectangle((x, y, x + size - 1, y + size - 1), label_set.colours[class_id], "grey")
+        draw.text((x + 1.25 * size, y + size / 2), label_set.names[class_id], "white", face, "lm")
+    return np.asarray(strip)
+
+
+@lru_cache(maxsize=4)
+def font(size: int) -> ImageFont.FreeTypeFont:
+    from matplotlib import get_data_path  # Pillow's own font has no accented letters
+
+    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
