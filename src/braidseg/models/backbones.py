@@ -1,0 +1,29 @@
+"""Feature extractors from timm."""
+
+from pathlib import Path
+from typing import Any
+
+from braidseg.errors import UserError, first_line, suggest
+
+
+def create_backbone(name: str, pretrained: bool | str, **options: Any) -> Any:
+    """`pretrained` is true for the hub's weights, false for random ones, or a file of them."""
+    import timm  # takes seconds, and most networks do without it
+
+    # timm would also follow "hf-hub:..." wherever a stranger's weights file points it.
+    if ":" in name or not timm.is_model(name):
+        advice = suggest(name, timm.list_pretrained())
+        raise UserError(f"backbone={name} is not a timm model. {advice}")
+    if isinstance(pretrained, str):
+        if not Path(pretrained).is_file():
+            raise UserError(f"pretrained={pretrained} is not a file. Give one, or true or false.")
+        options["pretrained_cfg_overlay"] = {"file": pretrained}
+    try:
+        return timm.create_model(name, pretrained=bool(pretrained), features_only=True, **options)
+    except Exception as error:  # the hub client, the loaders and timm each raise their own kinds
+        advice = "Choose another backbone."
+        if pretrained and not isinstance(error, TypeError | AssertionError):
+            advice = "Give its weights with pretrained=FILE, or start without: pretrained=false."
+        raise UserError(
+            f"backbone={name} could not be loaded: {first_line(error)[:160]}\n{advice}"
+        ) from None
