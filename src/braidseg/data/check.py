@@ -1,0 +1,87 @@
+"""What `check` tells about a dataset: a summary, and a contact sheet to look at."""
+
+import math
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from braidseg.data.dataset import Dataset, open_dataset
+from braidseg.data.listing import Problem, Sample
+from braidseg.data.options import DataOptions, validated
+from braidseg.data.sources import find_root
+from braidseg.errors import UserError
+from braidseg.files import atomic, cache_dir, json_hash
+from braidseg.images import read_rgb
+from braidseg.overlay import font, legend, paint
+from braidseg.scaling import resize_labels, resize_rgb
+
+SHEET_PICTURES, SHEET_COLUMNS = 20, 5
+CELL_HEIGHT, CELL_WIDTH, CAPTION = 220, 300, 18
+
+
+def check_dataset(data: str, overrides: dict[str, Any], sheet: Path | None) -> dict[str, Any]:
+    root, options = find_root(data), validated(DataOptions, overrides, "data.")
+    if sheet and (sheet.resolve().is_relative_to(root.resolve()) or sheet.suffix != ".jpg"):
+        raise UserError(f"--sheet {sheet}: give a .jpg file outside the dataset's folder.")
+    try:
+        dataset = open_dataset(root, options)
+    except UserError as error:
+        return {
+            "layout": None,
+            "classes": [],
+            "splits": {},
+            "problems": [asdict(Problem(str(error)))],
+        }
+    sheet = sheet or cache_dir("sheets") / f"{json_hash(str(root.resolve()))[:8]}.jpg"
+    return {
+        "layout": dataset.layout,
+        "classes": list(dataset.labels.names),
+        "description": dataset.describe(),
+        "splits": {split: _summary(dataset, samples) for split, samples in dataset.splits.items()},
+        "problems": [asdict(problem) for problem in dataset.problems],
+        "contact_sheet": str(sheet) if _draw_sheet(dataset, sheet) else None,
+    }
+
+
+def _summary(dataset: Dataset, samples: list[Sample]) -> dict[str, Any]:
+    counts = dataset.pixel_counts(samples)
+    sizes = Counter("{}x{}".format(*dataset.facts[sample].size) for sample in samples)
+    return {
+        "images": len(samples),
+        "pixels": counts.sum(0).tolist(),
+        "images_with": (counts > 0).sum(0).tolist(),
+        "sizes": dict(sizes.most_common()),
+    }
+
+
+def _draw_sheet(dataset: Dataset, path: Path) -> bool:
+    """The image with most of each class, rarest first, then others from all over the dataset."""
+    samples = [sample for sample in dataset.facts if sample.mask]
+    if not samples or not len(dataset.labels):
+        return False
+    counts = dataset.pixel_counts(samples)
+    richest = [counts[:, c].argmax() for c in counts.sum(0).argsort() if counts[:, c].any()]
+    spread = np.linspace(0, len(samples) - 1, SHEET_PICTURES).round().astype(int)
+    chosen = sorted(list(dict.fromkeys([*richest, *spread]))[:SHEET_PICTURES])
+
+    width = SHEET_COLUMNS * CELL_WIDTH
+    key = legend(dataset.labels, tuple(range(len(dataset.labels))), width)
+    rows = math.ceil(len(chosen) / SHEET_COLUMNS)
+    sheet = Image.new("RGB", (width, len(key) + rows * (CELL_HEIGHT + CAPTION)), (24, 24, 24))
+    sheet.paste(Image.fromarray(key))
+    for place, sample in enumerate(samples[index] for index in chosen):
+        rgb = read_rgb(sample.image, CELL_WIDTH)
+        scale = min(CELL_HEIGHT / rgb.shape[0], (CELL_WIDTH - 4) / rgb.shape[1])
+        size = max(1, int(rgb.shape[0] * scale)), max(1, int(rgb.shape[1] * scale))
+        labels = resize_labels(dataset.read_labels(sample), size)
+        row, column = divmod(place, SHEET_COLUMNS)
+        x, y = column * CELL_WIDTH, len(key) + row * (CELL_HEIGHT + CAPTION)
+        sheet.paste(Image.fromarray(paint(resize_rgb(rgb, size), labels, dataset.labels)), (x, y))
+        ImageDraw.Draw(sheet).text((x, y + size[0] + 1), sample.name[:40], "white", font(12))
+    with atomic(path) as temporary:
+        sheet.save(temporary, quality=88)
+    return True

@@ -1,0 +1,95 @@
+"""Batches for Lightning, from any checked dataset."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule
+from torch.utils import data
+
+from braidseg.data.dataset import Dataset
+from braidseg.data.listing import Sample
+from braidseg.data.transforms import Augmentation
+from braidseg.images import read_rgb
+from braidseg.scaling import resize_rgb, size_of
+
+
+@lru_cache(maxsize=2)
+def _shuffled(seed: int, epoch: int, length: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(length)
+
+
+class TrainingStream(data.Dataset):
+    """An endless series of crops, in which the nth depends only on the seed and on n.
+
+    So a run resumes anywhere without replay, and no two workers or processes draw alike.
+    """
+
+    def __init__(self, dataset: Dataset, augment: Augmentation, seed: int) -> None:
+        self.dataset = dataset
+        self.samples = dataset.labelled("train")
+        self.augment = augment
+        self.seed = seed
+
+    def __getitem__(self, position: int) -> tuple[np.ndarray, np.ndarray]:
+        epoch, place = divmod(position, len(self.samples))
+        sample = self.samples[_shuffled(self.seed, epoch, len(self.samples))[place]]
+        rgb = read_rgb(sample.image, self.augment.least_side(self.dataset.facts[sample].size))
+        return self.augment(rgb, self.dataset.read_labels(sample), [self.seed, 1, position])
+
+
+class ValidationShare(data.Dataset):
+    """One process's images, scaled, each with its full-size labels.
+
+    Shares are evened out with empty items: a repeated image would count twice.
+    """
+
+    def __init__(self, stream: TrainingStream, rank: int, processes: int) -> None:
+        self.dataset, self.input_size = stream.dataset, stream.augment.input_size
+        samples: list[Sample | None] = [*self.dataset.labelled("val")]
+        self.samples = (samples + [None] * (-len(samples) % processes))[rank::processes]
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> dict[str, np.ndarray]:
+        sample = self.samples[index]
+        if sample is None:
+            return {}
+        rgb = read_rgb(sample.image)
+        scaled = resize_rgb(rgb, self.input_size.for_image(*size_of(rgb)))
+        return {"rgb": scaled[None], "labels": self.dataset.read_labels(sample)[None]}
+
+
+class SegmentationData(LightningDataModule):
+    """To Lightning, each stretch of steps between two validations is one epoch."""
+
+    def __init__(
+        self,
+        stream: TrainingStream,
+        batch_size: int,
+        workers: int,
+        next_steps: Callable[[], range],
+    ) -> None:
+        super().__init__()
+        self.stream = stream
+        self.batch_size = batch_size
+        self.workers = workers
+        self.next_steps = next_steps
+
+    def train_dataloader(self) -> data.DataLoader:
+        assert self.trainer is not None
+        rank, processes, size = self.trainer.global_rank, self.trainer.world_size, self.batch_size
+        batches = [range(s * size + rank, (s + 1) * size, processes) for s in self.next_steps()]
+        return self._loader(self.stream, batch_sampler=batches)
+
+    def val_dataloader(self) -> data.DataLoader:
+        assert self.trainer is not None
+        share = ValidationShare(self.stream, self.trainer.global_rank, self.trainer.world_size)
+        return self._loader(share, batch_size=None)
+
+    def _loader(self, items: data.Dataset, **batching: Any) -> data.DataLoader:
+        pin = torch.cuda.is_available()
+        return data.DataLoader(items, num_workers=self.workers, pin_memory=pin, **batching)

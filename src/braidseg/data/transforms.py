@@ -1,0 +1,74 @@
+"""Training augmentation: a random window at a random scale, then albumentations."""
+
+import albumentations as A
+import numpy as np
+
+from braidseg.data.masks import count_values
+from braidseg.labels import IGNORE
+from braidseg.scaling import InputSize, Size, resize_labels, resize_rgb, size_of
+
+PADDING = (124, 116, 104)  # zero after normalisation, like a convolution's own padding
+
+
+class Augmentation:
+    """Every random choice follows from the seed given with the sample, in any process."""
+
+    def __init__(
+        self,
+        input_size: InputSize,
+        crop: Size,
+        scales: list[float],
+        flip: bool,
+        colour: float,
+        rare_crops: float,
+        class_pixels: np.ndarray,
+    ) -> None:
+        self.input_size = input_size
+        self.crop = crop
+        self.scales = scales
+        self.rare_crops = rare_crops
+        self.rarity = 1 / np.sqrt(class_pixels.clip(1))
+        self.finish = A.Compose(
+            [
+                A.ColorJitter(colour, colour, colour, colour / 8, p=0.8 * (colour > 0)),
+                A.PadIfNeeded(*crop, position="random", fill=PADDING, fill_mask=IGNORE),
+                A.HorizontalFlip(p=0.5 * flip),
+            ]
+        )
+
+    def least_side(self, size: Size) -> int:
+        """How far an image of this size may shrink while it is decoded."""
+        return round(min(self.input_size.for_image(*size)) * max(self.scales))
+
+    def __call__(
+        self, rgb: np.ndarray, labels: np.ndarray, seed: list[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng(seed)
+        if size_of(labels) != size_of(rgb):
+            labels = resize_labels(labels, size_of(rgb))
+        source = np.array(size_of(rgb))
+        scaled = np.multiply(self.input_size.for_image(*size_of(rgb)), rng.choice(self.scales))
+        shown = np.minimum(scaled.round().clip(1), self.crop).astype(int)
+        # Cutting before resizing spares the pixels that the crop would throw away.
+        window = (shown * source / scaled).round().clip(1, source).astype(int)
+        top, left = self._corner(labels, window, rng)
+        cut = np.s_[top : top + window[0], left : left + window[1]]
+        size = int(shown[0]), int(shown[1])
+        self.finish.set_random_seed(int(rng.integers(2**31)))
+        result = self.finish(
+            image=resize_rgb(rgb[cut], size), mask=resize_labels(labels[cut], size)
+        )
+        return np.ascontiguousarray(result["image"]), np.ascontiguousarray(result["mask"])
+
+    def _corner(
+        self, labels: np.ndarray, window: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        furthest = labels.shape - window
+        if rng.random() < self.rare_crops:
+            present = [value for value in count_values(labels) if value != IGNORE]
+            if present:
+                chances = self.rarity[present]
+                chosen = rng.choice(present, p=chances / chances.sum())
+                pixel = np.unravel_index(rng.choice(np.flatnonzero(labels == chosen)), labels.shape)
+                return (pixel - rng.integers(window)).clip(0, furthest)
+        return rng.integers(furthest + 1)
