@@ -1,0 +1,96 @@
+"""The runtimes for an exported network. None of them imports torch."""
+
+import importlib.util
+from abc import ABC, abstractmethod
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from braidseg.errors import require
+from braidseg.inference.hardware import usable_cores
+from braidseg.inference.upsample import to_labels
+from braidseg.scaling import Size, size_of
+
+BACKENDS = ("torch", "onnxruntime", "openvino")
+
+
+class Backend(ABC):
+    name: str
+    precision: str
+    threads: int
+    device = "cpu"
+
+    @abstractmethod
+    def run(self, rgb: np.ndarray) -> Any:
+        """From scaled bytes (H, W, 3) to logits (h, w, classes), left where they were computed."""
+
+    def to_numpy(self, logits: Any) -> np.ndarray:
+        return logits
+
+    def to_labels(self, logits: Any, size: Size) -> np.ndarray:
+        return to_labels(self.to_numpy(logits), size)
+
+
+class OnnxRuntimeBackend(Backend):
+    name = "onnxruntime"
+
+    def __init__(self, network: bytes, quantised: bool) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.threads = usable_cores()
+        options.log_severity_level = 3
+        # Idle threads would spin on the cores that decode and encode video.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        providers = ["CUDAExecutionProvider"] * _onnxruntime_has_cuda() + ["CPUExecutionProvider"]
+        self.session = onnxruntime.InferenceSession(network, options, providers)
+        self.device = "cuda" if "CUDAExecutionProvider" in self.session.get_providers() else "cpu"
+        self.precision = "int8" if quantised else "float32"
+        self.input = self.session.get_inputs()[0].name
+
+    def run(self, rgb: np.ndarray) -> np.ndarray:
+        return self.session.run(None, {self.input: rgb[None]})[0][0].transpose(1, 2, 0)
+
+
+class OpenVinoBackend(Backend):
+    name = "openvino"
+
+    def __init__(self, network: bytes, quantised: bool) -> None:
+        require("openvino", "openvino")
+        import openvino
+
+        self.core = openvino.Core()
+        self.model = self.core.read_model(network)
+        self.threads = usable_cores()
+        kind = self.core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+        self.precision = (
+            "int8" if quantised else {"f32": "float32", "f16": "float16"}.get(kind, kind)
+        )
+        self._request = lru_cache(maxsize=4)(self._compile)
+
+    def _compile(self, size: Size) -> Any:
+        model = self.model.clone()
+        model.reshape([1, *size, 3])
+        # Pinned threads could not move away from a core that is busy with video.
+        settings = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+        compiled = self.core.compile_model(model, "CPU", settings)
+        self.threads = compiled.get_property("INFERENCE_NUM_THREADS")
+        return compiled.create_infer_request()
+
+    def run(self, rgb: np.ndarray) -> np.ndarray:
+        outputs = self._request(size_of(rgb)).infer([rgb[None]], share_outputs=True)
+        return outputs[0][0].transpose(1, 2, 0).copy()
+
+
+def _onnxruntime_has_cuda() -> bool:
+    import onnxruntime
+
+    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+
+
+def onnx_backend(name: str | None, network: bytes, quantised: bool = False) -> Backend:
+    """By default ONNX Runtime if it has a GPU, else OpenVINO if it is installed."""
+    if name is None and importlib.util.find_spec("openvino") and not _onnxruntime_has_cuda():
+        name = "openvino"
+    return (OpenVinoBackend if name == "openvino" else OnnxRuntimeBackend)(network, quantised)

@@ -1,0 +1,165 @@
+"""Times models side by side, from RGB bytes to a full-size label map."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import nn
+
+from braidseg.errors import say
+from braidseg.files import write_json
+from braidseg.images import read_rgb
+from braidseg.inference.convert import NotExportable, to_onnx
+from braidseg.inference.hardware import device_name
+from braidseg.inference.loading import (
+    check_backend,
+    from_onnx,
+    has_gpu,
+    is_export,
+    load_segmenter,
+    model_file,
+)
+from braidseg.inference.onnx_file import OnnxFile
+from braidseg.inference.segmenter import Segmenter
+from braidseg.inference.torch_backend import torch_backend
+from braidseg.labels import LabelSet
+from braidseg.models.build import build_network
+from braidseg.models.cost import count_cost
+from braidseg.models.weights import load_network
+from braidseg.run_folder import RunFolder
+from braidseg.scaling import InputSize, Size, resize_rgb, size_of
+from braidseg.spec import ModelSpec
+
+PAPER_SIZE = (512, 1024)
+WARM_UP = 2
+BURST = 5  # frames in a row, so that a model finds the cache as it would in a video
+BUDGET_MS = 1000 / 60
+STAGES = ("scale", "network", "labels")
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    segmenter: Segmenter
+    frame: np.ndarray
+    params: int
+    gmacs: float
+
+
+def made_up_frame(size: Size) -> np.ndarray:
+    """Patches of colour. Making labels takes longer the more edges there are, so noise would mislead."""
+    patches = np.random.default_rng(0).integers(256, size=(6, 10, 3), dtype=np.uint8)
+    return cv2.resize(patches, size[::-1], interpolation=cv2.INTER_NEAREST)
+
+
+def _at_size(spec: ModelSpec, size: Size | None) -> ModelSpec:
+    return replace(spec, input_size=InputSize(*(size or spec.input_size.size), exact=True))
+
+
+def from_network(name: str, network: nn.Module, spec: ModelSpec, backend: str | None) -> Contender:
+    """The network as it would be deployed, at the spec's size."""
+    check_backend(backend)
+    spec, frame = _at_size(spec, None), made_up_frame(spec.input_size.size)
+    if backend != "torch" and (backend or not has_gpu()):
+        try:
+            file = to_onnx(network, spec)
+            return Contender(name, from_onnx(file, backend), frame, file.params, file.gmacs)
+        except NotExportable as error:
+            if backend:
+                raise
+            say(f"{error}\nIt is timed in PyTorch instead.")
+    params, gmacs = count_cost(network, spec.input_size.size)
+    return Contender(name, Segmenter(torch_backend(network), spec), frame, params, gmacs)
+
+
+def from_path(model: Path, size: Size | None, backend: str | None, trust_code: bool) -> Contender:
+    path = model_file(model)
+    if is_export(path):
+        file, segmenter = OnnxFile.read(path), load_segmenter(path, backend, trust_code)
+        segmenter.spec = _at_size(file.spec, size)
+        size = segmenter.spec.input_size.size
+        gmacs = file.gmacs * float(np.prod(size) / np.prod(file.spec.input_size.size))
+        return Contender(str(model), segmenter, made_up_frame(size), file.params, gmacs)
+    network, spec = load_network(path, trust_code)
+    contender = from_network(str(model), network, _at_size(spec, size), backend)
+    for sample in sorted(RunFolder(model).samples("val").glob("*-image.jpg"))[:1]:
+        return replace(contender, frame=resize_rgb(read_rgb(sample), size_of(contender.frame)))
+    return contender
+
+
+def benchmark_models(
+    models: list[str],
+    architectures: dict[str, dict[str, Any]],
+    size: Size | None,
+    num_classes: int,
+    backend: str | None,
+    trust_code: bool,
+) -> list[dict[str, Any]]:
+    """Models in `architectures` get random weights; the others are paths. Runs keep their result."""
+    labels = LabelSet.named([f"class_{i}" for i in range(num_classes)])
+    contenders = []
+    for model in models:
+        if architecture := architectures.get(model):
+            spec = ModelSpec(model, architecture, labels, InputSize(*(size or PAPER_SIZE)))
+            torch.manual_seed(0)
+            network = build_network(architecture, num_classes, trust_code=False)
+            contenders.append(from_network(model, network, spec, backend))
+        else:
+            contenders.append(from_path(Path(model), size, backend, trust_code))
+    results = time_side_by_side(contenders)
+    for model, result in zip(models, results, strict=True):
+        if (run := RunFolder(Path(model))).exists():
+            write_json(run.benchmark_file, result | {"model": run.name})
+    return results
+
+
+def time_side_by_side(contenders: list[Contender], seconds: float = 3) -> list[dict[str, Any]]:
+    """Models take turns, so that a change in the machine's speed touches all alike.
+
+    `seconds` is the time spent for each model; each gets at least ten frames.
+    """
+    timings: list[list[list[float]]] = [[] for _ in contenders]
+    for contender in contenders * WARM_UP:
+        _time_frame(contender)
+    deadline = time.perf_counter() + seconds * len(contenders)
+    while len(timings[0]) < 2 * BURST or (time.perf_counter() < deadline and len(timings[0]) < 200):
+        for contender, frames in zip(contenders, timings, strict=True):
+            frames.extend(_time_frame(contender) for _ in range(BURST))
+    return [_summary(c, np.array(frames)) for c, frames in zip(contenders, timings, strict=True)]
+
+
+def _time_frame(contender: Contender) -> list[float]:
+    segmenter, marks = contender.segmenter, [time.perf_counter()]
+    scaled = segmenter.scale(contender.frame)
+    marks.append(time.perf_counter())
+    logits = segmenter.backend.run(scaled)
+    marks.append(time.perf_counter())
+    segmenter.backend.to_labels(logits, size_of(contender.frame))
+    marks.append(time.perf_counter())
+    return (1000 * np.diff(marks)).tolist()
+
+
+def _summary(contender: Contender, stage_ms: np.ndarray) -> dict[str, Any]:
+    backend = contender.segmenter.backend
+    median, p95 = np.percentile(stage_ms.sum(1), [50, 95]).tolist()
+    return {
+        "model": contender.name,
+        "backend": backend.name,
+        "precision": backend.precision,
+        "size": "{}x{}".format(*size_of(contender.frame)),
+        "threads": backend.threads,
+        "hardware": device_name(backend.device),
+        "median_ms": median,
+        "p95_ms": p95,
+        "fps": 1000 / median,
+        "holds_60_fps": p95 <= BUDGET_MS,
+        "stage_ms": dict(zip(STAGES, np.median(stage_ms, 0).tolist(), strict=True)),
+        "frames": len(stage_ms),
+        "backbone": contender.segmenter.spec.architecture.get("backbone"),
+        "params": contender.params,
+        "gmacs": contender.gmacs,
+    }

@@ -1,0 +1,114 @@
+"""The exported file: a network between steps that scale the image and make the labels.
+
+Other programs run all of it. We run only the network, and do those steps faster ourselves.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from braidseg.errors import UserError
+from braidseg.scaling import GRID, HALVINGS, InputSize
+from braidseg.spec import METADATA_KEY, ModelSpec
+
+OPSET = 18  # TensorRT has been reported to compute GridSample wrongly at 20
+NETWORK_INPUT, NETWORK_OUTPUT = "scaled", "logits"
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    network: onnx.ModelProto  # from scaled bytes to logits
+    spec: ModelSpec
+    params: int
+    gmacs: float  # at the spec's input size
+
+    @property
+    def quantised(self) -> bool:
+        return any(node.op_type == "QuantizeLinear" for node in self.network.graph.node)
+
+    def to_model(self, fixed: bool) -> onnx.ModelProto:
+        """With `fixed`, the file takes only the spec's size; otherwise any."""
+        size = self.spec.input_size
+        shape = f"1, {size.height}, {size.width}" if fixed else "1, height, width"
+        frame = onnx.parser.parse_graph(
+            f"""braidseg (uint8[{shape}, 3] rgb)
+            => (uint8[{shape}] labels, float[1, {len(self.spec.labels)}, rows, columns] logits) {{
+                _size = Shape<start = 1, end = 3>(rgb)
+                {"scaled = Identity(rgb)" if fixed else _scaling_steps(size)}
+                _leading = Shape<end = 2>(logits)
+                _full_shape = Concat<axis = 0>(_leading, _size)
+                _full = Resize<mode = "linear">(logits, , , _full_shape)
+                _winners = ArgMax<axis = 1, keepdims = 0>(_full)
+                labels = Cast<to = 2>(_winners)
+            }}"""
+        )
+        steps, inner = list(frame.node), self.network.graph
+        cut = 1 + next(i for i, node in enumerate(steps) if NETWORK_INPUT in node.output)
+        graph = onnx.helper.make_graph(
+            [*steps[:cut], *inner.node, *steps[cut:]],
+            frame.name,
+            frame.input,
+            frame.output,
+            inner.initializer,
+            value_info=inner.input,
+        )
+        model = onnx.helper.make_model(
+            graph, opset_imports=self.network.opset_import, ir_version=self.network.ir_version
+        )
+        cost = json.dumps({"params": self.params, "gmacs": self.gmacs})
+        onnx.helper.set_model_props(model, {METADATA_KEY: self.spec.to_json(), "cost": cost})
+        return model
+
+    @classmethod
+    def read(cls, path: Path) -> "OnnxFile":
+        try:
+            # External data would let a stranger's file point at other files on this machine.
+            model = onnx.load(path, format="protobuf", load_external_data=False)
+        except DecodeError:
+            raise UserError(f"{path} is not a whole ONNX file. Export it again.") from None
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        spec = ModelSpec.from_metadata(metadata, path)
+        network = onnx.utils.Extractor(model).extract_model([NETWORK_INPUT], [NETWORK_OUTPUT])
+        return cls(network, spec, **json.loads(metadata["cost"]))
+
+
+def _scaling_steps(size: InputSize) -> str:
+    """`InputSize.for_image` and `resize_rgb`, in ONNX's text form."""
+    steps = [f"_working = Constant<value_ints = [{size.height}, {size.width}]>()"]
+    if not size.exact:
+        steps = [
+            f"_area = Constant<value = double {{{size.height * size.width}.0}}>()",
+            f"_grid = Constant<value = double {{{GRID}.0}}>()",
+            "_sides = Cast<to = 11>(_size)",
+            "_pixels = ReduceProd(_sides)",
+            "_ratio = Div(_area, _pixels)",
+            "_scale = Sqrt(_ratio)",
+            "_exact = Mul(_sides, _scale)",
+            "_cells = Div(_exact, _grid)",
+            "_whole = Round(_cells)",
+            "_snapped = Mul(_whole, _grid)",
+            "_positive = Max(_snapped, _grid)",
+            "_working = Cast<to = 7>(_positive)",
+        ]
+    steps += [
+        "_channels = Constant<value_ints = [1, 3]>()",
+        "_planes = Transpose<perm = [0, 3, 1, 2]>(rgb)",
+        "_image0 = Cast<to = 1>(_planes)",
+    ]
+    for n, factor in enumerate(HALVINGS):
+        steps += [
+            f"_factor{n} = Constant<value_int = {factor}>()",
+            f"_most{n} = Mul(_working, _factor{n})",
+            f"_size{n} = " + (f"Min(_most{n}, _size)" if factor > 1 else f"Identity(_most{n})"),
+            f"_shape{n} = Concat<axis = 0>(_channels, _size{n})",
+            f'_image{n + 1} = Resize<mode = "linear">(_image{n}, , , _shape{n})',
+        ]
+    steps += [
+        f"_rounded = Round(_image{len(HALVINGS)})",
+        "_bytes = Cast<to = 2>(_rounded)",
+        "scaled = Transpose<perm = [0, 2, 3, 1]>(_bytes)",
+    ]
+    return "\n".join(steps)

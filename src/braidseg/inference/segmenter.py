@@ -1,0 +1,88 @@
+"""What `braidseg.load` returns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from braidseg.errors import UserError
+from braidseg.inference.backends import Backend
+from braidseg.inference.matte import soft_alpha
+from braidseg.inference.smoothing import Smoother
+from braidseg.inference.upsample import to_labels
+from braidseg.scaling import resize_rgb, size_of
+from braidseg.spec import ModelSpec
+
+MAX_TILE = 1024
+
+
+class Segmenter:
+    """Takes uint8 (H, W, 3) RGB images of any size. Use one from one thread at a time."""
+
+    def __init__(self, backend: Backend, spec: ModelSpec) -> None:
+        self.backend = backend
+        self.spec = spec
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.spec.labels.names)
+
+    def __call__(self, rgb: np.ndarray, *, tile: bool = False) -> np.ndarray:
+        """Class ids, uint8 (H, W). With `tile`, the image is not scaled but cut into pieces."""
+        rgb = _checked(rgb)
+        if tile:
+            return self._tiled(rgb)
+        return self.backend.to_labels(self.backend.run(self.scale(rgb)), size_of(rgb))
+
+    def scale(self, rgb: np.ndarray) -> np.ndarray:
+        """The image at the scale that the model was trained for."""
+        rgb = _checked(rgb)
+        return resize_rgb(rgb, self.spec.input_size.for_image(*size_of(rgb)))
+
+    def logits(self, rgb: np.ndarray) -> np.ndarray:
+        """float32 (h, w, classes), at the network's own low resolution."""
+        return self.backend.to_numpy(self.backend.run(self.scale(rgb)))
+
+    def matte(self, rgb: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """float32 (H, W) from 0 to 1: how much of each pixel belongs to the classes."""
+        ids = self.spec.labels.ids([classes] if isinstance(classes, str) else classes)
+        return soft_alpha(_checked(rgb), self.logits(rgb), ids)
+
+    def stream(self, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Class ids for each frame of a video, smoothed over time."""
+        smooth = Smoother()
+        for frame in map(_checked, frames):
+            yield to_labels(smooth(frame, self.logits(frame)), size_of(frame))
+
+    def _tiled(self, rgb: np.ndarray) -> np.ndarray:
+        input_size = self.spec.input_size
+        height, width = (s if input_size.exact else min(s, MAX_TILE) for s in input_size.size)
+        labels = np.empty(size_of(rgb), np.uint8)
+        for top, first_row in _tiles(rgb.shape[0], height):
+            for left, first_column in _tiles(rgb.shape[1], width):
+                piece = rgb[top : top + height, left : left + width]
+                rows, columns = size_of(piece)
+                padding = ((0, height - rows), (0, width - columns), (0, 0))
+                logits = self.backend.run(np.pad(piece, padding, "reflect"))
+                result = self.backend.to_labels(logits, (height, width))
+                kept = result[first_row:rows, first_column:columns]
+                labels[top + first_row : top + rows, left + first_column : left + columns] = kept
+        return labels
+
+
+def _tiles(length: int, tile: int) -> list[tuple[int, int]]:
+    """Each tile's start, and where in it it takes over: tiles overlap, as edges lack context."""
+    starts = [*range(0, length - tile, tile * 3 // 4), max(0, length - tile)]
+    overlaps = [0] + [
+        before + tile - start for before, start in pairwise(starts)
+    ]
+    return [(start, overlap // 2) for start, overlap in zip(starts, overlaps, strict=True)]
+
+
+def _checked(rgb: np.ndarray) -> np.ndarray:
+    rgb = np.ascontiguousarray(rgb)
+    if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
+        raise UserError(
+            f"An image must be uint8 RGB of shape (H, W, 3), not {rgb.dtype} {rgb.shape}."
+        )
+    return rgb
