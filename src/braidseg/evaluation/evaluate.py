@@ -1,0 +1,96 @@
+"""Scores predictions on a split, at the labels' own resolution."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from tqdm import tqdm
+
+from braidseg.data.dataset import Dataset
+from braidseg.data.listing import Sample
+from braidseg.errors import UserError
+from braidseg.evaluation import scores
+from braidseg.evaluation.objects import ObjectScores
+from braidseg.images import read_rgb
+from braidseg.inference.segmenter import Segmenter
+from braidseg.inference.upsample import to_labels
+from braidseg.scaling import resize_rgb, size_of, snap
+
+Predict = Callable[[Sample], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]
+    per_image: list[dict[str, Any]]
+
+
+def score_split(predict: Predict, dataset: Dataset, split: str) -> Evaluation:
+    samples, labels = dataset.labelled(split), dataset.labels
+    is_cityscapes = dataset.layout == "cityscapes"
+    band = scores.CITYSCAPES_BOUNDARY_RATIO if is_cityscapes else scores.BOUNDARY_RATIO
+    confusion, boundary = scores.Confusion(len(labels)), scores.BoundaryIoU(len(labels), band)
+    objects, per_image = ObjectScores(len(labels)), []
+    for sample in tqdm(samples, f"Scoring {split}", leave=False, disable=None):
+        truth, prediction = dataset.read_labels(sample), predict(sample)
+        own = scores.summarise(confusion.add(truth, prediction), labels)
+        per_image.append({"name": sample.name} | {k: own[k] for k in ("miou", "pixel_accuracy")})
+        boundary.add(truth, prediction)
+        objects.add(truth, prediction)
+    if not confusion.counts.any():
+        raise UserError(
+            f"Every pixel of {dataset.root}'s {split} split is ignored: nothing to score."
+        )
+    metrics = scores.summarise(confusion.counts, labels) | {
+        "boundary_miou": scores.mean(boundary.compute()),
+        "boundary_iou": scores.by_name(boundary.compute(), labels),
+        **objects.compute(),
+        "split": split,
+        "images": len(samples),
+        "data_fingerprint": dataset.fingerprint([split]),
+    }
+    return Evaluation(metrics, per_image)
+
+
+def miou_of(predict: Predict, dataset: Dataset, samples: Sequence[Sample]) -> float:
+    confusion = scores.Confusion(len(dataset.labels))
+    for sample in tqdm(samples, "Scoring", leave=False, disable=None):
+        confusion.add(dataset.read_labels(sample), predict(sample))
+    return scores.mean(scores.class_iou(confusion.counts)) or 0
+
+
+def predictor(segmenter: Segmenter, flip: bool = False, scales: Sequence[float] = (1,)) -> Predict:
+    """With `flip` or several `scales`, the mean of the class probabilities over all those views."""
+    if not flip and list(scales) == [1]:
+        return lambda sample: segmenter(read_rgb(sample.image))
+    backend = segmenter.backend
+
+    def predict(sample: Sample) -> np.ndarray:
+        rgb, views = read_rgb(sample.image), []
+        height, width = segmenter.spec.input_size.for_image(*size_of(rgb))
+        for scale in scales:
+            size = (height, width) if scale == 1 else (snap(height * scale), snap(width * scale))
+            scaled = resize_rgb(rgb, size)
+            for direction in (1, -1) if flip else (1,):
+                logits = backend.to_numpy(backend.run(scaled[:, ::direction].copy()))
+                views.append(logits[:, ::direction])
+        # Probabilities are averaged at twice the finest logits, where edges are already in place.
+        grid = [2 * max(view.shape[axis] for view in views) for axis in (1, 0)]
+        total = sum(_probabilities(view, grid) for view in views)
+        return to_labels(np.asarray(total), size_of(rgb))
+
+    return predict
+
+
+def _probabilities(logits: np.ndarray, grid: list[int]) -> np.ndarray:
+    resized = np.dstack([cv2.resize(plane, grid) for plane in logits.transpose(2, 0, 1)])
+    likelihoods = np.exp(resized - resized.max(2, keepdims=True))
+    return likelihoods / likelihoods.sum(2, keepdims=True)
+
+
+def spread_over(samples: Sequence[Sample], count: int) -> list[Sample]:
+    """Up to `count` samples, evenly spaced: neighbours are often frames of one video."""
+    places = np.linspace(0, len(samples) - 1, min(count, len(samples)))
+    return [samples[round(place)] for place in places]

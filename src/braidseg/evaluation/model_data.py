@@ -1,0 +1,58 @@
+"""Opens a dataset the way that a model's training read its own."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from braidseg.data.dataset import Dataset, examine
+from braidseg.data.layouts.detect import list_dataset
+from braidseg.data.options import DataOptions, validated
+from braidseg.errors import UserError, say, shortlist
+from braidseg.run_folder import RunFolder
+from braidseg.spec import ModelSpec
+
+
+def how_it_was_read(dataset: Dataset, options: DataOptions) -> dict[str, Any]:
+    """For a model's spec: its options, with the value mapping spelt out if it was inferred."""
+    values = {} if dataset.names_classes else dataset.value_options()
+    return {"names_classes": dataset.names_classes, "options": options.model_dump() | values}
+
+
+def open_for_model(
+    root: Path, spec: ModelSpec, model: Path, split: str, overrides: dict[str, Any]
+) -> Dataset:
+    """Class ids are the model's, matched by name, and no image that its run trained on is in val."""
+    saved = dict(spec.data.get("options", {}))
+    for key in ("images", "masks"):
+        if saved.get(key) and not next(root.rglob(f"*{Path(saved[key]).name}"), None):
+            del saved[key]
+    listing = list_dataset(root, validated(DataOptions, saved | overrides, "data."))
+    if bool(listing.classes) != spec.data.get("names_classes"):
+        saved |= {"classes": None, "ignore": []}
+    options = validated(DataOptions, saved | overrides, "data.")
+    dataset = _in_model_order(examine(root, listing, options).refuse_if_broken(), spec)
+
+    record = RunFolder(model if model.is_dir() else model.parent).split()
+    if not dataset.held_out or not record:
+        return dataset
+    as_trained = dataset.with_split(record)
+    if "train" in as_trained.splits or "val" in as_trained.splits:
+        return as_trained
+    if split in dataset.splits and split == "test":
+        return dataset
+    say(f"{root} has no {split} split and none of the run's images, so all of it is scored.")
+    return replace(dataset, splits={split: dataset.splits["train"] + dataset.splits.get("val", [])})
+
+
+def _in_model_order(dataset: Dataset, spec: ModelSpec) -> Dataset:
+    theirs = {entry.name.casefold(): entry for entry in dataset.encoding.classes}
+    ours = {name.casefold(): name for name in spec.labels.names}
+    if theirs.keys() != ours.keys():
+        only_data = shortlist(theirs[key].name for key in theirs if key not in ours) or "none"
+        only_model = shortlist(ours[key] for key in ours if key not in theirs) or "none"
+        raise UserError(
+            f"The classes of {dataset.root} differ from the model's. Only in the data: {only_data}. "
+            f"Only in the model: {only_model}.\nIf they mean the same, name them with data.classes."
+        )
+    classes = tuple(replace(theirs[key], name=name) for key, name in ours.items())
+    return replace(dataset, encoding=replace(dataset.encoding, classes=classes))

@@ -1,0 +1,107 @@
+"""One confusion matrix for a whole split, and the scores that follow from it."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torchmetrics.classification import MulticlassConfusionMatrix
+
+from braidseg.labels import IGNORE, LabelSet
+
+BOUNDARY_RATIO = 0.02
+CITYSCAPES_BOUNDARY_RATIO = 0.005
+
+
+class Confusion:
+    """Rows are the truth. A last column counts pixels that were given no class, which are misses."""
+
+    def __init__(self, num_classes: int) -> None:
+        self.num_classes = num_classes
+        self.metric = MulticlassConfusionMatrix(
+            num_classes + 1, validate_args=False, sync_on_compute=False
+        )
+
+    def add(self, truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        """Returns these pixels' own counts."""
+        before = self.counts
+        scored = truth != IGNORE
+        predicted = np.minimum(prediction[scored], self.num_classes)
+        # Under deterministic algorithms, torchmetrics counts in memory of pixels x classes squared.
+        deterministic = torch.are_deterministic_algorithms_enabled()
+        warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+        torch.use_deterministic_algorithms(False)
+        try:
+            self.metric.update(
+                torch.from_numpy(predicted).long(), torch.from_numpy(truth[scored]).long()
+            )
+        finally:
+            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        return self.counts - before
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.metric.confmat[:-1].numpy().copy()
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """NaN where the whole is zero."""
+    return np.divide(part, whole, out=np.full(np.shape(part), np.nan), where=whole > 0)
+
+
+def class_iou(counts: np.ndarray) -> np.ndarray:
+    """NaN for a class that is in neither the truth nor the prediction."""
+    hits = counts.diagonal()
+    return ratio(hits, counts.sum(1) + counts.sum(0)[:-1] - hits)
+
+
+def mean(values: np.ndarray) -> float | None:
+    return None if np.isnan(values).all() else float(np.nanmean(values))
+
+
+def by_name(values: np.ndarray, labels: LabelSet) -> dict[str, float | None]:
+    pairs = zip(labels.names, values.tolist(), strict=True)
+    return {name: None if np.isnan(value) else value for name, value in pairs}
+
+
+def summarise(counts: np.ndarray, labels: LabelSet) -> dict[str, Any]:
+    iou = class_iou(counts)
+    return {
+        "miou": mean(iou),
+        "iou": by_name(iou, labels),
+        "pixel_accuracy": float(counts.trace() / counts.sum()) if counts.any() else None,
+        "confusion": counts[:, :-1].tolist(),
+        "unpredicted": counts[:, -1].tolist(),
+    }
+
+
+class BoundaryIoU:
+    """IoU within a band inside each class's edge (Cheng et al., 2021)."""
+
+    def __init__(self, num_classes: int, band_ratio: float) -> None:
+        self.num_classes = num_classes
+        self.band_ratio = band_ratio
+        self.sums = np.zeros((3, num_classes), np.int64)  # true, predicted, both
+
+    def add(self, truth: np.ndarray, prediction: np.ndarray) -> None:
+        # The edge of an ignored region is then an edge in both, and a perfect prediction scores 1.
+        prediction = np.where(truth == IGNORE, np.uint8(IGNORE), prediction)
+        depth = max(1, round(self.band_ratio * float(np.hypot(*truth.shape))))
+        true, predicted = _bands(truth, depth), _bands(prediction, depth)
+        both = true & predicted & (truth == prediction)
+        for row, ids in zip(
+            self.sums, (truth[true], prediction[predicted], truth[both]), strict=True
+        ):
+            row += np.bincount(ids, minlength=IGNORE + 1)[: self.num_classes]
+
+    def compute(self) -> np.ndarray:
+        true, predicted, both = self.sums
+        return ratio(both, true + predicted - both)
+
+
+def _bands(labels: np.ndarray, depth: int) -> np.ndarray:
+    """All classes' bands at once: the pixels with another class, or the border, within `depth`."""
+    square = np.ones((2 * depth + 1, 2 * depth + 1), np.uint8)
+    bands = cv2.erode(labels, square) != cv2.dilate(labels, square)
+    bands[:depth] = bands[-depth:] = bands[:, :depth] = bands[:, -depth:] = True
+    return bands
