@@ -1,0 +1,167 @@
+"""A study's charts. Each function returns a matplotlib figure, for the report or a notebook."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from braidseg.analysis.comparison import Group, Study
+from braidseg.analysis.tables import timing_setups
+
+MOST_CELLS_NUMBERED = 24
+OBJECT_AXES = {"by_size": "Object size", "by_elongation": "Object elongation"}
+
+
+def plain(text: str, width: int = 0) -> str:
+    """Keeps matplotlib from reading a name as mathematics."""
+    return (textwrap.fill(text, width) if width else text).replace("$", r"\$")
+
+
+def new_figure(rows: int, columns: int, size: tuple[float, float]) -> tuple[Figure, np.ndarray]:
+    figure = Figure(size, layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def _colour(study: Study, group: Group) -> Any:
+    return matplotlib.colormaps["tab10"](study.groups.index(group) % 10)
+
+
+def _tidy(axes: Axes, x: str, y: str) -> None:
+    axes.set(xlabel=x, ylabel=y, axisbelow=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+
+
+def _legend(figure: Figure, study: Study) -> None:
+    marks = [matplotlib.patches.Patch(color=_colour(study, group)) for group in study.groups]
+    labels = [plain(group.label, 44) for group in study.groups]
+    figure.legend(marks, labels, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+
+
+def _points(values: Sequence[float | None]) -> np.ndarray:
+    return 100 * np.array(values, float)
+
+
+def seeds_chart(study: Study) -> Figure:
+    figure, ((left, right),) = new_figure(1, 2, (9, 1 + 0.42 * len(study.groups)))
+    for row, group in enumerate(study.groups):
+        colour, gap = _colour(study, group), group.difference
+        left.plot(_points(group.mious), [row] * len(group.runs), "o", color=colour, alpha=0.8)
+        if gap:
+            right.errorbar(100 * gap.mean, row, xerr=100 * (gap.margin or 0), fmt="o", color=colour)
+    right.axvline(0, color="black", linewidth=0.8)
+    for axes, title in ((left, "mIoU of each seed"), (right, "Difference, with its 95% interval")):
+        _tidy(axes, title, "")
+        labels = [plain(group.label, 34) if axes is left else "" for group in study.groups]
+        axes.set_yticks(range(len(labels)), labels, fontsize=9)
+        axes.set_ylim(len(labels) - 0.5, -0.5)
+    return figure
+
+
+def gain_chart(study: Study) -> Figure:
+    """For each class, the IoU gained over the reference."""
+    groups = [group for group in study.groups if group.reference]
+    gains = np.array(
+        [
+            _points([group.mean("iou", name) for name in study.classes])
+            - _points([(group.reference or group).mean("iou", name) for name in study.classes])
+            for group in groups
+        ]
+    ).reshape(len(groups), len(study.classes))
+    size = max(7, min(16, 3.5 + 0.5 * len(study.classes))), 1.5 + 0.42 * len(groups)
+    figure, ((axes,),) = new_figure(1, 1, size)
+    reach = max(1, np.abs(np.nan_to_num(gains)).max(initial=0))
+    _heat_map(axes, gains, "RdBu", -reach, reach, "{:+.1f}")
+    _ticks(axes, study.classes, [group.label for group in groups])
+    return figure
+
+
+def speed_chart(study: Study) -> Figure:
+    """One panel for each way of timing: speeds from different machines share no axis."""
+    setups = timing_setups(study)
+    figure, panels = new_figure(len(setups), 1, (8, 1 + 3.2 * len(setups)))
+    for (axes,), setup in zip(panels, setups, strict=True):
+        for group in study.groups:
+            if group.speed.get("how") == setup:
+                mious = _points(group.mious)
+                spread = mious.std(ddof=1) if len(mious) > 1 else 0
+                axes.errorbar(
+                    group.speed["fps"], mious.mean(), spread, fmt="o", color=_colour(study, group)
+                )
+        axes.axvline(60, color="grey", linestyle=":")
+        axes.annotate(" 60 FPS", (60, 0.02), xycoords=("data", "axes fraction"), color="grey")
+        axes.set_title(plain(setup, 90), fontsize=9)
+        axes.set_xlim(left=0)
+        _tidy(axes, "Frames a second, from bytes to labels", "mIoU")
+    _legend(figure, study)
+    return figure
+
+
+def curves_chart(study: Study) -> Figure:
+    figure, ((left, right),) = new_figure(1, 2, (9, 4))
+    for group in study.groups:
+        for run in group.runs:
+            history, style = run.history(), {"color": _colour(study, group), "linewidth": 1.1}
+            left.plot(history["step"], history["main_loss"], **style)
+            scored = history.dropna(subset="val_miou")
+            right.plot(scored["step"], 100 * scored["val_miou"], marker=".", **style)
+    _tidy(left, "Step", "Training loss, without boosters")
+    _tidy(right, "Step", "Validation mIoU")
+    _legend(figure, study)
+    return figure
+
+
+def objects_chart(study: Study) -> Figure:
+    figure, (panels,) = new_figure(1, 2, (9, 4))
+    width = 0.8 / len(study.groups)
+    for axes, (measure, title) in zip(panels, OBJECT_AXES.items(), strict=True):
+        bins = list(study.groups[0].runs[0].metrics[study.split][measure])
+        for index, group in enumerate(study.groups):
+            places = np.arange(len(bins)) - 0.4 + (index + 0.5) * width
+            heights = _points([group.mean(measure, name) for name in bins])
+            axes.bar(places, heights, width, color=_colour(study, group))
+            for run in group.runs if len(group.runs) > 1 else []:
+                axes.plot(
+                    places,
+                    _points([*run.metrics[study.split][measure].values()]),
+                    "k.",
+                    markersize=3,
+                )
+        axes.set_xticks(range(len(bins)), bins)
+        _tidy(axes, title, "Mean IoU")
+    _legend(figure, study)
+    return figure
+
+
+def confusion_chart(counts: np.ndarray, classes: Sequence[str]) -> Figure:
+    """Each row, a true class, sums to 100."""
+    side = min(14, 3 + 0.36 * len(classes))
+    figure, ((axes,),) = new_figure(1, 1, (side + 0.6, side))
+    totals = counts.sum(1, keepdims=True)
+    shares = np.where(totals > 0, 100 * counts / totals.clip(1), np.nan)
+    _heat_map(axes, shares, "Blues", 0, 100, "{:.0f}")
+    _ticks(axes, classes, classes)
+    axes.set(xlabel="Predicted", ylabel="True")
+    return figure
+
+
+def _heat_map(
+    axes: Axes, values: np.ndarray, colours: str, low: float, high: float, form: str
+) -> None:
+    axes.imshow(values, cmap=colours, vmin=low, vmax=high, aspect="auto")
+    if values.shape[1] <= MOST_CELLS_NUMBERED:
+        for (row, column), value in np.ndenumerate(values):
+            text = "-" if np.isnan(value) else form.format(value)
+            ink = "white" if abs(value) > 0.6 * high else "black"
+            axes.text(column, row, text, ha="center", va="center", color=ink, fontsize=8)
+
+
+def _ticks(axes: Axes, columns: Sequence[str], rows: Sequence[str]) -> None:
+    size = 9 if len(columns) <= MOST_CELLS_NUMBERED else 6
+    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(columns)), map(plain, columns), fontsize=size, **slanted)
+    axes.set_yticks(range(len(rows)), [plain(row, 34) for row in rows], fontsize=size)
