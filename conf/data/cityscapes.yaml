@@ -1,0 +1,2 @@
+# The folder that holds leftImg8bit and gtFine.
+name: cityscapes

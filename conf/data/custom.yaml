@@ -1,0 +1,5 @@
+# Your own labelled folder.
+defaults:
+  - override /model: braid_n
+
+name: custom

@@ -1,0 +1,2 @@
+# Generated street scenes: nothing to download.
+name: toy

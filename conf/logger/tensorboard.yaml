@@ -1,0 +1,2 @@
+# Event files go to tensorboard/ in the run folder.
+name: tensorboard

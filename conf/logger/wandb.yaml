@@ -1,0 +1,4 @@
+name: wandb
+project: braidseg
+entity: null
+offline: false

@@ -1,0 +1,1 @@
+_target_: braidseg.models.BiSeNetV2

@@ -1,0 +1,4 @@
+_target_: braidseg.models.BiSeNetV2
+auxiliary: true
+aafm: true
+cgm: true

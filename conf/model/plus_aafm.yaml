@@ -1,0 +1,2 @@
+_target_: braidseg.models.BiSeNetV2
+aafm: true

@@ -1,0 +1,25 @@
+name: fast
+steps: null # null: enough to see each training pixel about 15 times
+batch_size: 8 # over all devices
+optimiser: muon # muon, adamw, adam or sgd
+lr: 0.006
+backbone_lr: 0.25 # a pretrained backbone's share of lr
+weight_decay: 0.05 # never on BatchNorm or biases
+warmup: 50 # steps, but at most a tenth of the run
+
+stretch: null # [height, width] to resize whole images to, whatever their shape
+crop: null # [height, width]; null follows from the image size
+scales: [0.75, 1, 1.25, 1.5]
+flip: null # null: yes, unless a class name says left or right
+colour: 0.2 # strength of brightness, contrast, saturation and hue jitter
+rare_crops: 0.5 # the share of crops placed on a class drawn by its rarity
+
+class_weights: 0.5 # inverse frequency to this power; 0 is none
+dice: 1 # weight of the Dice loss
+hard_threshold: null # hard-pixel mining: pixels whose true class is less likely than this
+booster_weight: 1
+loss_stride: 2 # 1 scores every loss at full resolution
+
+val_every: null # steps; null is five times a run, and at least every 2,000
+keep: miou # the checkpoint with the best val miou, or the least val loss
+target_miou: null # stop when val mIoU, as a fraction, reaches this

@@ -1,0 +1,44 @@
+defaults:
+  - _self_
+  - model: full
+  - data: toy
+  - recipe: fast
+  - logger: none
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+out: runs
+backbone: null # a timm name, for every network that has one; null is each network's own
+pretrained: true # the backbone's weights: true for the hub's, false for random ones, or a file
+init: null # an earlier run, or its weights, to fine-tune
+checkpoint_minutes: 5 # between checkpoints, besides the one at each validation
+sweep: null # the W&B group; by default, a hash of the command
+
+data:
+  root: null
+  size: null # [height, width]: images are scaled to this area; null follows from the data
+  workers: null # loader processes; null is none on a CPU and up to 8 for a GPU
+  images: null # the image folder's name, if it is not a usual one
+  masks: null # the mask folder's, or the COCO file's
+  classes: null # [name, ...] in id order, or {name: value or [value, ...]}
+  ignore: [] # mask values or class names that are neither trained on nor scored
+  val_fraction: 0.2 # held out if the folder has no val split
+  split_seed: 0
+
+trainer: # passed to Lightning's Trainer, as is any other trainer.KEY
+  accelerator: auto
+  devices: 1
+  num_nodes: 1
+  precision: auto
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${out}/.sweeps/${now:%Y%m%d-%H%M%S}
+    subdir: .
+  job:
+    chdir: false

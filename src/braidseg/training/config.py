@@ -1,0 +1,160 @@
+"""A job's settings: checked, then completed from the data and the machine."""
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from braidseg.data.dataset import Dataset, open_dataset
+from braidseg.data.options import DataOptions, Settings, validated
+from braidseg.data.sources import default_root
+from braidseg.errors import UserError
+from braidseg.scaling import MAX_SIDE, InputSize, snap
+
+Side = Annotated[int, Field(ge=16, le=MAX_SIDE)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+CUSTOM_PIXELS = 512 * 512  # a user's larger photos are scaled down to this area
+PASSES = 15  # over every training pixel, when the number of steps follows from the data
+LEAST_STEPS, MOST_STEPS = 300, 40_000
+
+
+class Recipe(Settings):
+    """conf/recipe/fast.yaml explains each key."""
+
+    name: str
+    steps: PositiveInt | None
+    batch_size: PositiveInt
+    optimiser: Literal["muon", "adamw", "adam", "sgd"]
+    lr: PositiveFloat
+    backbone_lr: NonNegativeFloat
+    weight_decay: NonNegativeFloat
+    warmup: NonNegativeInt
+    stretch: tuple[Side, Side] | None
+    crop: tuple[Side, Side] | None
+    scales: list[Annotated[float, Field(ge=0.1, le=10)]] = Field(min_length=1)
+    flip: bool | None
+    colour: Share
+    rare_crops: Share
+    class_weights: NonNegativeFloat
+    dice: NonNegativeFloat
+    hard_threshold: Annotated[float, Field(gt=0, le=1)] | None
+    booster_weight: NonNegativeFloat
+    loss_stride: PositiveInt
+    val_every: PositiveInt | None
+    keep: Literal["miou", "loss"]
+    target_miou: Share | None
+
+    @property
+    def total_steps(self) -> int:
+        assert self.steps is not None, "set by `complete`"
+        return self.steps
+
+    def validations(self) -> list[int]:
+        every = self.val_every or min(2000, math.ceil(self.total_steps / 5))
+        return [*range(every, self.total_steps, every), self.total_steps]
+
+
+class Data(DataOptions):
+    name: str
+    root: str | None
+    size: tuple[Side, Side] | None
+    workers: NonNegativeInt | None
+
+    @property
+    def options(self) -> DataOptions:
+        return DataOptions(**self.model_dump(include=set(DataOptions.model_fields)))
+
+
+class Logger(Settings):
+    name: Literal["none", "wandb", "tensorboard"]
+    project: str = "braidseg"
+    entity: str | None = None
+    offline: bool = False
+
+
+class Job(Settings):
+    """What a run's config.yaml holds."""
+
+    name: str
+    seed: int = Field(ge=0, lt=2**32)
+    model: dict[str, Any]
+    init: str | None
+    data: Data
+    recipe: Recipe
+    trainer: dict[str, Any]
+    logger: Logger
+    checkpoint_minutes: NonNegativeFloat
+    sweep: str | None
+
+    @property
+    def input_size(self) -> InputSize:
+        assert self.data.size is not None, "set by `complete`"
+        return InputSize(*(self.recipe.stretch or self.data.size), exact=bool(self.recipe.stretch))
+
+    @property
+    def processes(self) -> int:
+        devices = self.trainer["devices"]
+        return self.trainer["num_nodes"] * (devices if isinstance(devices, int) else len(devices))
+
+
+def parse_job(config: dict[str, Any]) -> Job:
+    sections = {"data": Data, "recipe": Recipe, "logger": Logger}
+    parsed = {
+        key: validated(kind, config.get(key, {}), f"{key}.") for key, kind in sections.items()
+    }
+    return validated(Job, config | parsed, "")
+
+
+def open_data(data: Data) -> Dataset:
+    if data.name == "toy" and data.root:
+        raise UserError(f"data.root={data.root} needs data=custom, or camvid, cityscapes or voc.")
+    root = Path(data.root).expanduser() if data.root else default_root(data.name)
+    dataset = open_dataset(root, data.options)
+    if data.name in ("camvid", "cityscapes", "voc") and not dataset.layout.startswith(data.name):
+        raise UserError(
+            f"data.root={root} is not {data.name}: its layout is {dataset.layout}. "
+            "Check the path, or use data=custom."
+        )
+    dataset.refuse_if_broken().labelled("train")
+    if "val" not in dataset.splits:
+        raise UserError(f"{root} needs two different labelled images: one trains, one validates.")
+    for split in ("train", "val"):
+        if not dataset.pixel_counts(dataset.labelled(split)).any():
+            raise UserError(f"Every pixel of {root}'s {split} split is ignored. Check data.ignore.")
+    return dataset
+
+
+def complete(job: Job, dataset: Dataset) -> Job:
+    """Fills in what was left to follow from the data, and makes paths absolute."""
+    samples, recipe = dataset.labelled("train"), job.recipe
+    by_area = sorted((dataset.facts[sample].size for sample in samples), key=math.prod)
+    height, width = by_area[len(by_area) // 2]
+    shrink = min(1, math.sqrt(CUSTOM_PIXELS / (height * width))) if job.data.name == "custom" else 1
+    size = job.data.size or (max(32, snap(height * shrink)), max(32, snap(width * shrink)))
+
+    seen = recipe.stretch or size
+    side = max(64, min(min(seen), max(256, min(seen) // 2)) // 32 * 32)
+    crop = recipe.crop or (side, side)
+    needed = PASSES * len(samples) * math.prod(seen) / (recipe.batch_size * math.prod(crop))
+    steps = recipe.steps or int(np.clip(round(needed, -2), LEAST_STEPS, MOST_STEPS))
+    words = re.findall(
+        "[a-z]+", re.sub("(?=[A-Z][a-z])", " ", " ".join(dataset.labels.names)).lower()
+    )
+    flip = not {"left", "right"} & set(words) if recipe.flip is None else recipe.flip
+
+    root = str(dataset.root.resolve()) if job.data.root else None
+    model = dict(job.model)
+    if isinstance(model.get("pretrained"), str):
+        model["pretrained"] = str(Path(model["pretrained"]).expanduser().resolve())
+    return job.model_copy(
+        update={
+            "model": model,
+            "init": job.init and str(Path(job.init).expanduser().resolve()),
+            "data": job.data.model_copy(update={"size": size, "root": root}),
+            "recipe": recipe.model_copy(update={"steps": steps, "crop": crop, "flip": flip}),
+        }
+    )

@@ -1,0 +1,215 @@
+"""Finds a job's run folder, and starts it, continues it or leaves it alone."""
+
+import re
+import secrets
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import yaml
+from filelock import FileLock, Timeout
+
+from braidseg.data.dataset import Dataset, abridged
+from braidseg.errors import UserError, first_line, require, say
+from braidseg.files import PARTIAL, json_hash, write_json, write_text
+from braidseg.inference.hardware import device_name
+from braidseg.run_folder import RunFolder
+from braidseg.training.config import Job, complete, open_data, parse_job
+from braidseg.training.identity import Identity, identify, versions
+from braidseg.training.machine import choose_hardware, is_first_process, outside_launcher
+from braidseg.training.signals import DeferredSignals
+
+_described: set[str] = set()
+
+
+class Busy(UserError):
+    """Another process is training the run."""
+
+    exit_status = 75
+
+
+def launch(job: Job, out: Path) -> RunFolder:
+    job = job.model_copy(update={"trainer": choose_hardware(job.trainer)})
+    if job.recipe.batch_size % job.processes:
+        raise UserError(
+            f"recipe.batch_size={job.recipe.batch_size} is the total over {job.processes} "
+            "processes. Make it a multiple of that."
+        )
+    if job.logger.name == "tensorboard":
+        require("tensorboard", "tensorboard")
+    dataset = open_data(job.data)
+    if out.resolve().is_relative_to(dataset.root.resolve()):
+        raise UserError(
+            f"out={out} lies inside the dataset {dataset.root}. Give out= another folder."
+        )
+    job = complete(job, dataset)
+    identity = identify(job, dataset, trust_code=True)
+    run = _folder_for(job, identity, out)
+    if not is_first_process():
+        if not _is_finished(run):
+            _train(run, job, dataset, trust_code=True)
+        return run
+
+    _describe(dataset)
+    in_process = job.processes == 1 or outside_launcher()
+    try:
+        if not run.exists():
+            from braidseg.training.fit import new_network
+
+            new_network(job, dataset, trust_code=True)  # a wrong network leaves no folder behind
+        with _locked(run):
+            if _is_finished(run):
+                say(f"{run.path} is finished already.")
+                return run
+            _freeze(run, job, identity, dataset)
+            if in_process:
+                _train_and_finish(run, job, dataset, trust_code=True)
+        if not in_process:
+            _in_subprocess(run)
+    except Busy as error:
+        if outside_launcher():
+            raise  # the other processes must not wait for this one
+        say(str(error))
+    return run
+
+
+def resume(path: Path, data_root: str | None, trust_code: bool) -> None:
+    run = RunFolder.open(path)
+    if _is_finished(run):
+        say(f"{path} is finished already.")
+        return
+    config, info = run.config(), run.info()
+    if data_root:
+        config["data"]["root"] = data_root
+    job = parse_job(config)
+    if job.data.root and not Path(job.data.root).is_dir():
+        raise UserError(f"The dataset {job.data.root} is gone. Give its new place with --data.")
+    dataset = open_data(job.data)
+    identity = identify(job, dataset, trust_code)
+    if identity.data_fingerprint != info["data_fingerprint"]:
+        raise UserError(
+            f"The data in {dataset.root} has changed since {path} began. Restore it, or repeat "
+            "the train command, which starts a new run."
+        )
+    if not is_first_process():
+        _train(run, job, dataset, trust_code)
+        return
+    with _locked(run):
+        if (identity.code, identity.settings) != (info["code"].split("+")[-1], info["settings"]):
+            what = "config or network" if identity.settings != info["settings"] else "training code"
+            say(f"The {what} has changed since {path} began. It goes on, in a group of its own.")
+            run.update(
+                code=f"{info['code']}+{identity.code}",
+                settings=identity.settings,
+                group=json_hash([info["group"], identity.group, info["step"]]),
+            )
+        _train_and_finish(run, job, dataset, trust_code)
+
+
+def _is_finished(run: RunFolder) -> bool:
+    written = (run.weights, run.metrics_file, run.history_file, run.benchmark_file)
+    return run.exists() and run.info()["state"] == "finished" and all(map(Path.exists, written))
+
+
+def _folder_for(job: Job, identity: Identity, out: Path) -> RunFolder:
+    stem = re.sub(r"[^\w.+-]", "_", f"{job.name}-{job.data.name}-s{job.seed}")
+    folders = (RunFolder(out / f"{stem}-{identity.group[:n]}") for n in range(6, 33, 2))
+    return next(run for run in folders if not run.exists() or run.info()["group"] == identity.group)
+
+
+def _describe(dataset: Dataset) -> None:
+    if dataset.fingerprint() not in _described:
+        _described.add(dataset.fingerprint())
+        say(dataset.describe())
+        if warnings := dataset.messages("warning"):
+            say(abridged([f"Warning: {message}" for message in warnings], 8))
+
+
+@contextmanager
+def _locked(run: RunFolder) -> Iterator[None]:
+    run.path.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(run.path / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise Busy(
+            f"{run.path} is already running in another process, and is left alone."
+        ) from None
+    with lock:
+        for leftover in run.path.rglob(f"{PARTIAL}*"):
+            leftover.unlink()
+        yield
+
+
+def _freeze(run: RunFolder, job: Job, identity: Identity, dataset: Dataset) -> None:
+    """The config is written again on every launch: the data may have moved, or the logger changed."""
+    config = job.model_dump(mode="json")
+    write_text(run.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+    if not run.exists():
+        write_json(run.split_file, dataset.split_record())
+        run.update(
+            state="running",
+            step=0,
+            steps=job.recipe.total_steps,
+            seed=job.seed,
+            name=job.name,
+            dataset=dataset.root.resolve().name if job.data.name == "custom" else job.data.name,
+            recipe=job.recipe.name,
+            group=identity.group,
+            **vars(identity),
+            classes=dataset.labels.names,
+            colours=dataset.labels.colours,
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            tracking_id=secrets.token_hex(6),
+            training_seconds=0,
+        )
+
+
+def _train(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> None:
+    from braidseg.training.fit import fit
+
+    fit(run, job, dataset, trust_code)
+
+
+def _train_and_finish(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> None:
+    from braidseg.training.finish import finish
+    from braidseg.training.fit import fit
+
+    step = run.info()["step"]
+    say(f"{run.path}: " + (f"continuing from step {step}" if step else "starting"))
+    hardware = device_name(job.trainer["accelerator"])
+    run.update(state="running", error=None, versions=versions(), hardware=hardware)
+    try:
+        finish(run, job, dataset, fit(run, job, dataset, trust_code), trust_code)
+    except BaseException as error:
+        with suppress(OSError):  # the disk may be the cause
+            if isinstance(error, Exception):
+                run.update(state="failed", error=first_line(error))
+            else:
+                run.update(state="interrupted")
+        raise
+
+
+def _in_subprocess(run: RunFolder) -> None:
+    """Lightning starts its workers by repeating the command line, which here is the whole sweep."""
+    command = [sys.executable, "-m", "braidseg", "resume", str(run.path), "--trust-code"]
+    with DeferredSignals() as signals:
+        while not _is_finished(run):
+            child = subprocess.Popen(command)
+            while child.poll() is None and not signals.pending:
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(0.2)
+            child.send_signal(signal.SIGTERM)  # it saves, then exits; harmless if it has
+            status = child.wait()
+            if signals.pending:
+                for number in sorted(set(signals.pending), reverse=True):
+                    signals.deliver(number)
+            elif status == Busy.exit_status:
+                return
+            elif status:
+                if run.info()["state"] == "running":
+                    run.update(state="failed", error=f"A process ended with status {status}.")
+                raise UserError(f"{run.path} did not finish.")

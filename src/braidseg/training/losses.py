@@ -1,0 +1,106 @@
+"""Cross-entropy with class weights and hard-pixel mining, and Dice, on all of a network's logits."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from braidseg.labels import IGNORE
+from braidseg.models.layers import Output
+
+MAX_WEIGHT = 10
+LEAST_HARD_SHARE = 1 / 16
+
+
+def class_weights(class_pixels: np.ndarray, power: float) -> Tensor:
+    """Inverse frequency to a power, relative to the median class. Power 0 weighs all alike."""
+    median = np.median(class_pixels[class_pixels > 0])
+    weights = (median / class_pixels.clip(1)) ** power
+    return torch.tensor(weights.clip(max=MAX_WEIGHT), dtype=torch.float32)
+
+
+def shrink_target(target: Tensor, height: int, width: int, tie: int) -> Tensor:
+    """The label at the centre of each coarse cell.
+
+    A centre often lies between two pixels. Alternating `tie` between 0 and 1 takes each in
+    turn, where one fixed choice would shift every thin object by half a pixel.
+    """
+    for axis, cells in ((1, height), (2, width)):
+        if cells != target.shape[axis]:
+            centres = (2 * torch.arange(cells, device=target.device) + 1) * target.shape[axis]
+            target = target.index_select(axis, (centres - tie) // (2 * cells))
+    return target.long()
+
+
+class SegmentationLoss(nn.Module):
+    """With `stride` 1, all logits are upsampled to the labels, as the papers do.
+
+    With a larger one, the main logits go only that far, and boosters stay as they are.
+    """
+
+    weights: Tensor
+
+    def __init__(
+        self,
+        weights: Tensor,
+        stride: int = 1,
+        dice: float = 0,
+        hard_threshold: float | None = None,
+        booster_weight: float = 1,
+    ) -> None:
+        super().__init__()
+        self.register_buffer("weights", weights, persistent=False)
+        self.stride = stride
+        self.dice = dice
+        self.hard_threshold = hard_threshold
+        self.booster_weight = booster_weight
+
+    def forward(self, output: Output, target: Tensor, step: int = 0) -> dict[str, Tensor]:
+        size = [-(-side // self.stride) for side in target.shape[1:]]
+        with torch.autocast(target.device.type, enabled=False):
+            main = self._one(output.logits, target, size, step, self.dice)
+            boosters = main.new_zeros(())
+            for logits in output.boosters:
+                own_size = size if self.stride == 1 else list(logits.shape[2:])
+                boosters = boosters + self._one(logits, target, own_size, step, 0)
+        total = main + self.booster_weight * boosters
+        return {"loss": total, "main_loss": main.detach(), "booster_loss": boosters.detach()}
+
+    def _one(
+        self, logits: Tensor, target: Tensor, size: list[int], step: int, dice: float
+    ) -> Tensor:
+        # Softmax over a handful of channels is several times quicker when they are not innermost.
+        logits = logits.float().contiguous()
+        if list(logits.shape[2:]) != size:
+            logits = F.interpolate(logits, size, mode="bilinear")
+        target = shrink_target(target, size[0], size[1], step % 2)
+        scored = target != IGNORE
+        target = target * scored
+        log_probabilities = logits.log_softmax(1)
+        losses = -log_probabilities.gather(1, target.unsqueeze(1)).squeeze(1)
+        weights = self.weights[target] * self._counted(losses.detach(), scored)
+        loss = (losses * weights).sum() / weights.sum().clamp(min=1e-6)
+        if dice:
+            loss = loss + dice * _dice(log_probabilities.exp(), (-losses).exp(), target, scored)
+        return loss
+
+    def _counted(self, losses: Tensor, scored: Tensor) -> Tensor:
+        """Pixels whose true class is less likely than the threshold, and at least the worst 1/16."""
+        if self.hard_threshold is None:
+            return scored
+        least = max(1, int(scored.sum() * LEAST_HARD_SHARE))
+        worst = (losses * scored).flatten().topk(least, sorted=False).values.min()
+        return scored & (losses >= worst.clamp(max=-math.log(self.hard_threshold)))
+
+
+def _dice(probabilities: Tensor, of_truth: Tensor, target: Tensor, scored: Tensor) -> Tensor:
+    """One minus soft Dice over the whole batch, averaged over the classes in it."""
+    zeros, ids = probabilities.new_zeros(probabilities.shape[1]), target.flatten()
+    overlap = zeros.scatter_add(0, ids, (of_truth * scored).flatten())
+    true = zeros.scatter_add(0, ids, scored.flatten().float())
+    predicted = (probabilities * scored.unsqueeze(1)).sum((0, 2, 3))
+    present = true > 0
+    misses = 1 - 2 * overlap / (true + predicted).clamp(min=1)
+    return (misses * present).sum() / present.sum().clamp(min=1)

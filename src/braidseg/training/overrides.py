@@ -1,0 +1,82 @@
+"""Hydra's override grammar: smoothing its edges, and wording its errors."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+
+from braidseg.errors import UserError, first_line, require, suggest
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries conf/ inside the package; a checkout has it at the top.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+PATH_KEYS = ("data.root", "data.images", "data.masks", "out", "init", "pretrained")
+
+
+def prepare(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Splits a command line into Hydra's flags and its overrides."""
+    overrides = [word for word in arguments if re.match(r"[^-].*=|~", word)]
+    flags = [word for word in arguments if word not in overrides]
+    is_sweep = bool({"-m", "--multirun"} & set(flags))
+    keys = {override.lstrip("+").partition("=")[0] for override in overrides}
+    prepared = ["model=own"] if "model._target_" in keys and "model" not in keys else []
+    for override in overrides:
+        if override.startswith("hydra/launcher=submitit"):
+            require("submitit", "slurm")
+        # Whatever a network or Lightning's Trainer takes is a key; they are checked later.
+        is_open = override.startswith(("model.", "trainer."))
+        prepared.append("++" * is_open + _quoted(override, is_sweep))
+    return flags, prepared
+
+
+def _quoted(override: str, is_sweep: bool) -> str:
+    """Hydra's grammar refuses brackets and accents, which folder names have."""
+    key, _, value = override.partition("=")
+    is_plain = re.fullmatch(r"[\w./-]*", value, re.ASCII) or value[0] in "'\""
+    if key not in PATH_KEYS or is_plain:
+        return override
+    paths = value.split(",") if is_sweep and not Path(value).exists() else [value]
+    return f"{key}=" + ",".join("'" + path.rstrip("\\").replace("'", "\\'") + "'" for path in paths)
+
+
+def data_overrides(arguments: list[str]) -> dict[str, Any]:
+    """`data.KEY=VALUE` words, for the commands that are not Hydra apps."""
+    values = {}
+    for word in arguments:
+        if not re.match(r"data\.\w+=", word):
+            raise UserError(f"{word} is not a data.KEY=VALUE override, such as data.ignore=[3].")
+        try:
+            override = OverridesParser.create().parse_override(_quoted(word, False))
+        except HydraException as error:
+            raise UserError(explain(error)) from None
+        if override.is_sweep_override():
+            raise UserError(f"{word}: put several values in brackets, as in data.ignore=[3,4].")
+        values[override.key_or_group.removeprefix("data.")] = override.value()
+    return values
+
+
+def explain(error: Exception) -> str:
+    text = str(error)
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        return f"There is no {group}={name}. {suggest(name, error.options)}"
+    if isinstance(error, OverrideParseException):
+        return f"{error.override} cannot be parsed. Put quotes around text with special characters."
+    if match := re.search(r"Could not override '([^']+)'", text):
+        return f"There is no key {match[1]}. {suggest(match[1], _known_keys())}"
+    if match := re.search(r"Ambiguous value for argument '\+*([^']+)'", text):
+        return f"{match[1]} has several values. Add -m to sweep them, or brackets for a list."
+    return first_line(error)
+
+
+def _known_keys() -> set[str]:
+    keys = {folder.name for folder in CONF.iterdir() if folder.is_dir()}
+    for path in (CONF / "train.yaml", *CONF.glob("recipe/*.yaml"), *CONF.glob("logger/*.yaml")):
+        prefix = "" if path.parent == CONF else f"{path.parent.name}."
+        for key, value in yaml.safe_load(path.read_bytes()).items():
+            inner = value if isinstance(value, dict) else {}
+            keys |= {prefix + key, *(f"{key}.{name}" for name in inner)}
+    return keys

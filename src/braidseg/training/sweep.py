@@ -1,0 +1,92 @@
+"""The Hydra app: composes each job's config and launches it."""
+
+import os
+import re
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from braidseg.errors import UserError, first_line, say, suggest
+from braidseg.files import json_hash
+from braidseg.training.overrides import CONF, explain, prepare
+
+_reported: set[str] = set()
+
+
+class JobFailed(UserError):
+    """Hydra runs the rest of a sweep, then raises the first of these."""
+
+
+def train(arguments: list[str]) -> None:
+    flags, overrides = prepare(arguments)
+    if not any(re.match(r"\+*sweep=", override) for override in overrides):
+        overrides.append(f"sweep=sweep-{json_hash(sorted(overrides))[:8]}")
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # hands us its errors, to word them
+    command, sys.argv = sys.argv, ["braidseg train", *overrides, *flags]
+    _reported.clear()
+    try:
+        hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
+    except JobFailed as error:
+        if str(error) not in _reported:  # it ran in another process
+            raise
+        raise SystemExit(1) from None
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(explain(error)) from None
+    finally:
+        sys.argv = command
+
+
+def run_job(config: DictConfig) -> None:
+    from braidseg.training.config import parse_job
+    from braidseg.training.launch import launch
+
+    try:
+        values = _resolved(config)
+        out = Path(str(values.pop("out"))).expanduser()
+        launch(parse_job(values), out)
+    except (UserError, OSError) as error:
+        message = str(error)
+    except Exception:
+        message = traceback.format_exc()
+    else:
+        return
+    if message not in _reported:  # a wrong root is the same mistake in every job
+        _reported.add(message)
+        say(message)
+    raise JobFailed(message)
+
+
+def _resolved(config: DictConfig) -> dict[str, Any]:
+    register_resolvers()
+    try:
+        values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise UserError(first_line(error)) from None
+    del values["backbone"], values["pretrained"]  # each network that has one took them
+    name, target = HydraConfig.get().runtime.choices["model"], str(values["model"].get("_target_"))
+    if (CONF / "model" / f"{name}.yaml").exists() and not target.startswith("braidseg.models."):
+        name = target.rpartition(".")[2]
+    return {"name": name} | values
+
+
+def register_resolvers() -> None:
+    OmegaConf.register_new_resolver("either", lambda given, usual: given or usual, replace=True)
+
+
+def named_architecture(name: str, backbone: str | None) -> dict[str, Any]:
+    """What `model=NAME` builds, with random weights."""
+    names = [path.stem for path in (CONF / "model").glob("*.yaml") if path.stem != "own"]
+    if name not in names:
+        raise UserError(f"{name} is neither a path nor a model's name. {suggest(name, names)}")
+    register_resolvers()
+    model = OmegaConf.load(CONF / "model" / f"{name}.yaml")
+    config = OmegaConf.create({"model": model, "backbone": backbone, "pretrained": False})
+    architecture: Any = OmegaConf.to_container(config.model, resolve=True)
+    return architecture
