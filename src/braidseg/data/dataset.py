@@ -18,6 +18,7 @@ from braidseg.errors import UserError, shortlist, suggest
 from braidseg.files import json_hash
 from braidseg.labels import IGNORE, LabelSet
 
+BENCHMARKS = ("camvid", "cityscapes", "voc")
 SHOWN_PROBLEMS = 30
 
 
@@ -121,12 +122,15 @@ def abridged(messages: list[str], limit: int) -> str:
     return "\n".join(messages[:limit] + more)
 
 
-def open_dataset(root: Path, options: DataOptions) -> Dataset:
-    """Reads and checks a folder. Faults in single files are gathered, not raised."""
-    return examine(root, list_dataset(root, options), options)
+def open_dataset(root: Path, options: DataOptions, for_run: bool = False) -> Dataset:
+    """Reads and checks a folder. Faults in single files are gathered, not raised.
+
+    A benchmark keeps its official splits, unless a run needs a val split that is not there.
+    """
+    return examine(root, list_dataset(root, options), options, for_run)
 
 
-def examine(root: Path, listing: Listing, options: DataOptions) -> Dataset:
+def examine(root: Path, listing: Listing, options: DataOptions, for_run: bool) -> Dataset:
     surveyed = survey(root, listing.samples)
     problems = listing.problems + [Problem(e) for facts in surveyed.values() for e in facts.errors]
     encoding, value_problems = decide(listing, surveyed, options)
@@ -134,7 +138,9 @@ def examine(root: Path, listing: Listing, options: DataOptions) -> Dataset:
     facts = {sample: seen for sample, seen in surveyed.items() if not seen.errors}
     given = {split: [s for s in found if s in facts] for split, found in listing.splits.items()}
     groups = copies(facts)
-    splits = hold_out(given, groups, facts, options)
+    splits = {split: given[split] for split in SPLITS if given.get(split)}
+    if for_run or not listing.layout.startswith(BENCHMARKS):
+        splits = hold_out(given, groups, facts, options)
     problems += value_problems + leaks(splits, groups)
     dataset = Dataset(
         root,
@@ -144,7 +150,7 @@ def examine(root: Path, listing: Listing, options: DataOptions) -> Dataset:
         facts,
         problems,
         names_classes=bool(listing.classes),
-        held_out=not given.get("val") and "train" in splits,
+        held_out="val" in splits and not given.get("val"),
     )
     if not dataset.messages("error"):
         problems += _class_problems(dataset)

@@ -1,10 +1,8 @@
 """Decides, once for a whole dataset, which mask value is which class."""
 
 import shlex
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -20,12 +18,18 @@ from braidseg.data.masks import (
 )
 from braidseg.data.options import DataOptions, Value
 from braidseg.data.survey import Facts
+from braidseg.data.values import (
+    Found,
+    ambiguous_white,
+    palettes_are_colours,
+    show_values,
+    unknown_values,
+)
 from braidseg.errors import UserError, shortlist, suggest
 from braidseg.labels import IGNORE, MAX_CLASSES, LabelSet, default_colour
 
 WHITES = (255, 65535)
 SMALL_ID = 64  # values below it are ids; higher ones, with gaps, are grey levels chosen to be seen
-THIN_CLASS_SHARE = 0.002  # of one mask: a colour this common is a class even if it is only lines
 
 
 @dataclass(frozen=True)
@@ -53,33 +57,10 @@ class Encoding:
         return look_up(mask.colours if self.by_colour else mask.values, self.table, IGNORE)
 
     def describe(self) -> str:
-        parts = [f"{_show(entry.values)} = {entry.name}" for entry in self.classes]
+        parts = [f"{show_values(entry.values)} = {entry.name}" for entry in self.classes]
         ignored = f"; ignored: {shortlist(map(show_value, self.ignored))}" if self.ignored else ""
         soft = "; greys go to the nearer of the two" if self.threshold else ""
         return f"Mask values: {shortlist(parts, 12)}{ignored}{soft}"
-
-
-class Found:
-    """The values in all of a dataset's masks."""
-
-    def __init__(self, facts: dict[Sample, Facts], by_colour: bool) -> None:
-        self.files: dict[int, list[Path]] = defaultdict(list)
-        self.histograms = [
-            (s.mask.path, f.histogram(by_colour)) for s, f in facts.items() if s.mask
-        ]
-        self.solid = {value for f in facts.values() for value in f.solid_values(by_colour)}
-        self.common = set()
-        for path, histogram in self.histograms:
-            enough = max(16, THIN_CLASS_SHARE * sum(histogram.values()))
-            for value, count in histogram.items():
-                self.files[value].append(path)
-                if count >= enough:
-                    self.common.add(value)
-        self.values = set(self.files)
-        self.coloured = any(COLOUR <= value < TRANSPARENT for value in self.solid | self.common)
-        self.soft_edged = (
-            self.solid == {0, 255} and len(self.values) > 10 and max(self.values) == 255
-        )
 
 
 def decide(
@@ -87,7 +68,7 @@ def decide(
 ) -> tuple[Encoding, list[Problem]]:
     wanted = options.classes if isinstance(options.classes, dict) else {}
     names_colours = any("#" in str(values) for values in wanted.values())
-    by_colour = listing.by_colour or names_colours or _palettes_are_colours(facts.values())
+    by_colour = listing.by_colour or names_colours or palettes_are_colours(facts.values())
     found = Found(facts, by_colour)
     ignored = {v for item in _as_list(options.ignore) for v in _resolve(item, listing, "ignore")}
     ignored |= set(listing.ignored)
@@ -105,7 +86,7 @@ def decide(
 
     taken = {value for entry in classes for value in entry.values} | ignored
     if IGNORE in found.values - taken and not found.coloured:
-        problems += _ambiguous_white(found, ignored)
+        problems += ambiguous_white(found, ignored)
         ignored.add(IGNORE)
     if TRANSPARENT in found.values - taken and classes:
         # Shapes painted on a clear canvas: the canvas is what value 0 stands for.
@@ -117,22 +98,7 @@ def decide(
             f"The masks hold {len(classes)} classes, and the limit is {MAX_CLASSES}. "
             "Merge some with data.classes, or check that they are class masks."
         )
-    return encoding, problems + _unknown_values(encoding, found)
-
-
-def _palettes_are_colours(facts: Iterable[Facts]) -> bool:
-    """Indices are ids, unless an optimiser gave each file its own palette or some files have none."""
-    pairs: set[tuple[int, int]] = set()
-    plain: set[int] = set()
-    for seen in facts:
-        if seen.colours is None:
-            plain.update(seen.values)
-        else:
-            pairs.update(zip(seen.values, seen.colours, strict=True))
-    indices, colours = {index for index, _ in pairs}, {colour for _, colour in pairs}
-    if plain and pairs and (max(plain) >= COLOUR or len(colours & plain) > len(indices & plain)):
-        return True
-    return len(pairs) > len(indices)
+    return encoding, problems + unknown_values(found, encoding.table, sorted(ignored))
 
 
 def _as_list(items: list[Value] | Value) -> list[Value]:
@@ -246,54 +212,3 @@ def _default_name(value: int) -> str:
 
 def _own_colour(value: int) -> tuple[int, int, int] | None:
     return value_colour(value) if COLOUR <= value < TRANSPARENT else None
-
-
-def _ambiguous_white(found: Found, ignored: set[int]) -> list[Problem]:
-    """255 usually marks pixels to ignore, but not if most masks hold nothing else."""
-    white = [set(histogram) - ignored for _, histogram in found.histograms if IGNORE in histogram]
-    strays = sorted(found.values - ignored - {0, IGNORE, TRANSPARENT})
-    if not strays or 2 * sum(values <= {0, IGNORE} for values in white) <= len(white):
-        return []
-    files = sorted({path for value in strays for path in found.files[value]})
-    return [
-        Problem(
-            f"Most masks hold only 0 and 255, but {len(files)} also hold {_show(strays, ' or ')}: "
-            f"{files[0].parent}/{shortlist((path.name for path in files), 30)}.\n"
-            f"If 255 is the object, add {_ignore_override([*ignored, *strays])}; "
-            f"if 255 marks pixels to ignore, add {_ignore_override([*ignored, IGNORE])}"
-        )
-    ]
-
-
-def _unknown_values(encoding: Encoding, found: Found) -> list[Problem]:
-    table = encoding.table
-    allowed = sorted(value for entry in encoding.classes for value in entry.values)
-    is_range = len(allowed) > 1 and allowed == list(range(allowed[0], allowed[-1] + 1))
-    known = f"{allowed[0]} to {allowed[-1]}" if is_range else shortlist(map(show_value, allowed), 8)
-    problems = []
-    for path, histogram in found.histograms:
-        unknown = {value: count for value, count in histogram.items() if value not in table}
-        wrong = sorted(v for v in unknown if not found.coloured or v in found.solid)
-        if wrong:
-            problems.append(
-                Problem(
-                    f"{path} holds the value {_show(wrong[:5], ', ')}, but the classes are {known}. "
-                    f"Correct the mask, or add {_ignore_override([*encoding.ignored, *wrong[:5]])}"
-                )
-            )
-        elif unknown:
-            message = (
-                f"{path} has {sum(unknown.values())} pixels of blended colour, which are ignored."
-            )
-            problems.append(Problem(message, "warning"))
-    return problems
-
-
-def _show(values: Iterable[int], separator: str = "+") -> str:
-    return separator.join(str(show_value(value)) for value in values)
-
-
-def _ignore_override(values: list[int]) -> str:
-    shown = (show_value(value) for value in sorted(set(values)))
-    items = ",".join(f'"{item}"' if isinstance(item, str) else str(item) for item in shown)
-    return shlex.quote(f"data.ignore=[{items}]")

@@ -47,8 +47,9 @@ def hold_out(
             lots |= {sample: lot for sample in group if sample in in_pool}
         drawn = sorted(set(lots.values()))
         if len(drawn) > 1:
-            # However the lots fall, one picture validates and one trains.
-            cut = min(max(options.val_fraction, drawn[0]), drawn[-2])
+            # However the lots fall in a small set, one picture validates and half of them train.
+            most = max(1, int(len(drawn) * max(0.5, options.val_fraction)))
+            cut = min(max(options.val_fraction, drawn[0]), drawn[most - 1])
             splits["train"] = [sample for sample in pool if lots[sample] > cut]
             splits["val"] = [sample for sample in pool if lots[sample] <= cut]
     return {split: samples for split, samples in splits.items() if samples}

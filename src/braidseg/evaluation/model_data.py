@@ -30,18 +30,18 @@ def open_for_model(
     if bool(listing.classes) != spec.data.get("names_classes"):
         saved |= {"classes": None, "ignore": []}
     options = validated(DataOptions, saved | overrides, "data.")
-    dataset = _in_model_order(examine(root, listing, options).refuse_if_broken(), spec)
-
     record = RunFolder(model if model.is_dir() else model.parent).split()
+    dataset = examine(root, listing, options, for_run=bool(record)).refuse_if_broken()
+    dataset = _in_model_order(dataset, spec)
     if not dataset.held_out or not record:
         return dataset
     as_trained = dataset.with_split(record)
     if "train" in as_trained.splits or "val" in as_trained.splits:
         return as_trained
-    if split in dataset.splits and split == "test":
+    if split == "test" and split in dataset.splits:
         return dataset
-    say(f"{root} has no {split} split and none of the run's images, so all of it is scored.")
-    return replace(dataset, splits={split: dataset.splits["train"] + dataset.splits.get("val", [])})
+    say(f"{root} has no val split and none of the run's images, so all of it is scored.")
+    return replace(dataset, splits={split: dataset.splits["train"] + dataset.splits["val"]})
 
 
 def _in_model_order(dataset: Dataset, spec: ModelSpec) -> Dataset:

@@ -73,9 +73,7 @@ class Segmenter:
 def _tiles(length: int, tile: int) -> list[tuple[int, int]]:
     """Each tile's start, and where in it it takes over: tiles overlap, as edges lack context."""
     starts = [*range(0, length - tile, tile * 3 // 4), max(0, length - tile)]
-    overlaps = [0] + [
-        before + tile - start for before, start in pairwise(starts)
-    ]
+    overlaps = [0] + [before + tile - start for before, start in pairwise(starts)]
     return [(start, overlap // 2) for start, overlap in zip(starts, overlaps, strict=True)]
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from braidseg.data.dataset import Dataset, open_dataset
+from braidseg.data.dataset import BENCHMARKS, Dataset, open_dataset
 from braidseg.data.options import DataOptions, Settings, validated
 from braidseg.data.sources import default_root
 from braidseg.errors import UserError
@@ -113,8 +113,8 @@ def open_data(data: Data) -> Dataset:
     if data.name == "toy" and data.root:
         raise UserError(f"data.root={data.root} needs data=custom, or camvid, cityscapes or voc.")
     root = Path(data.root).expanduser() if data.root else default_root(data.name)
-    dataset = open_dataset(root, data.options)
-    if data.name in ("camvid", "cityscapes", "voc") and not dataset.layout.startswith(data.name):
+    dataset = open_dataset(root, data.options, for_run=True)
+    if data.name in BENCHMARKS and not dataset.layout.startswith(data.name):
         raise UserError(
             f"data.root={root} is not {data.name}: its layout is {dataset.layout}. "
             "Check the path, or use data=custom."

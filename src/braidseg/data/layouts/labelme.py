@@ -14,7 +14,7 @@ from braidseg.data.layouts import class_lists
 from braidseg.data.layouts.pairing import fold, split_of
 from braidseg.data.listing import Listing, MaskClass, Sample
 from braidseg.data.masks import RawMask
-from braidseg.errors import UserError, first_line, suggest
+from braidseg.errors import UserError, first_line
 from braidseg.files import atomic, cache_dir, file_hash, json_hash, read_json
 from braidseg.images import MAX_PIXELS, is_image
 from braidseg.labels import IGNORE
@@ -125,7 +125,7 @@ def _class_names(
             if lists:
                 listing.warn(
                     f"{path} uses the label {label!r}, which {lists[0].name} lacks: it becomes a "
-                    f"class of its own. {suggest(label, listed)}"
+                    "class of its own. Correct it if it is a slip."
                 )
             names[key] = label
     return names

@@ -1,0 +1,102 @@
+"""The values that a dataset's masks hold, and what to tell the user about the odd ones."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from braidseg.data.listing import Problem, Sample
+from braidseg.data.masks import COLOUR, TRANSPARENT, show_value
+from braidseg.data.survey import Facts
+from braidseg.errors import shortlist
+from braidseg.labels import IGNORE
+
+THIN_CLASS_SHARE = 0.002  # of one mask: a colour this common is a class even if it is only lines
+
+
+class Found:
+    """The values in all of a dataset's masks."""
+
+    def __init__(self, facts: dict[Sample, Facts], by_colour: bool) -> None:
+        self.files: dict[int, list[Path]] = defaultdict(list)
+        self.histograms = [
+            (s.mask.path, f.histogram(by_colour)) for s, f in facts.items() if s.mask
+        ]
+        self.solid = {value for f in facts.values() for value in f.solid_values(by_colour)}
+        self.common = set()
+        for path, histogram in self.histograms:
+            enough = max(16, THIN_CLASS_SHARE * sum(histogram.values()))
+            for value, count in histogram.items():
+                self.files[value].append(path)
+                if count >= enough:
+                    self.common.add(value)
+        self.values = set(self.files)
+        self.coloured = any(COLOUR <= value < TRANSPARENT for value in self.solid | self.common)
+        self.soft_edged = (
+            self.solid == {0, 255} and len(self.values) > 10 and max(self.values) == 255
+        )
+
+
+def palettes_are_colours(facts: Iterable[Facts]) -> bool:
+    """Indices are ids, unless an optimiser gave each file its own palette or some files have none."""
+    pairs: set[tuple[int, int]] = set()
+    plain: set[int] = set()
+    for seen in facts:
+        if seen.colours is None:
+            plain.update(seen.values)
+        else:
+            pairs.update(zip(seen.values, seen.colours, strict=True))
+    indices, colours = {index for index, _ in pairs}, {colour for _, colour in pairs}
+    if plain and pairs and (max(plain) >= COLOUR or len(colours & plain) > len(indices & plain)):
+        return True
+    return len(pairs) > len(indices)
+
+
+def ambiguous_white(found: Found, ignored: set[int]) -> list[Problem]:
+    """255 usually marks pixels to ignore, but not if most masks hold nothing else."""
+    white = [set(histogram) - ignored for _, histogram in found.histograms if IGNORE in histogram]
+    strays = sorted(found.values - ignored - {0, IGNORE, TRANSPARENT})
+    if not strays or 2 * sum(values <= {0, IGNORE} for values in white) <= len(white):
+        return []
+    files = sorted({path for value in strays for path in found.files[value]})
+    return [
+        Problem(
+            f"Most masks hold only 0 and 255, but {len(files)} also hold {show_values(strays, ' or ')}: "
+            f"{files[0].parent}/{shortlist((path.name for path in files), 30)}.\n"
+            f"If 255 is the object, add {_ignore_override([*ignored, *strays])}; "
+            f"if 255 marks pixels to ignore, add {_ignore_override([*ignored, IGNORE])}"
+        )
+    ]
+
+
+def unknown_values(found: Found, table: dict[int, int], ignored: list[int]) -> list[Problem]:
+    allowed = sorted(table.keys() - set(ignored))
+    is_range = len(allowed) > 1 and allowed == list(range(allowed[0], allowed[-1] + 1))
+    known = f"{allowed[0]} to {allowed[-1]}" if is_range else shortlist(map(show_value, allowed), 8)
+    problems = []
+    for path, histogram in found.histograms:
+        unknown = {value: count for value, count in histogram.items() if value not in table}
+        wrong = sorted(v for v in unknown if not found.coloured or v in found.solid)
+        if wrong:
+            problems.append(
+                Problem(
+                    f"{path} holds the value {show_values(wrong[:5], ', ')}, but the classes are {known}. "
+                    f"Correct the mask, or add {_ignore_override([*ignored, *wrong[:5]])}"
+                )
+            )
+        elif unknown:
+            message = (
+                f"{path} has {sum(unknown.values())} pixels of blended colour, which are ignored."
+            )
+            problems.append(Problem(message, "warning"))
+    return problems
+
+
+def show_values(values: Iterable[int], separator: str = "+") -> str:
+    return separator.join(str(show_value(value)) for value in values)
+
+
+def _ignore_override(values: list[int]) -> str:
+    shown = (show_value(value) for value in sorted(set(values)))
+    items = ",".join(f'"{item}"' if isinstance(item, str) else str(item) for item in shown)
+    return shlex.quote(f"data.ignore=[{items}]")
