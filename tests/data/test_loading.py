@@ -1,0 +1,127 @@
+import functools
+import hashlib
+import http.server
+import shutil
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import (
+    TINY,
+    blocks,
+    cli,
+    dataset,
+    info,
+    make_camvid,
+    make_folders,
+    make_voc,
+    photo,
+    refusal,
+    train,
+)
+from torch.utils.data import DataLoader
+
+from braidseg import UserError
+from braidseg.data import sources
+from braidseg.data.datamodule import TrainingStream, ValidationShare
+from braidseg.data.transforms import Augmentation
+from braidseg.scaling import InputSize
+
+
+def augmentation(size, crop, scales=(0.75, 1, 2), colour=0, rare=0.5):
+    pixels = np.array([10**6, 100])
+    return Augmentation(
+        InputSize(*size, exact=True), crop, list(scales), True, colour, rare, pixels
+    )
+
+
+def test_padding_is_ignored():
+    _, mask = augmentation((20, 20), (64, 64))(photo(0, (20, 20)), np.ones((20, 20), np.uint8), [0])
+    assert set(np.unique(mask)) == {1, 255}
+
+
+@given(st.integers(24, 150), st.integers(24, 150), st.integers(16, 96), st.integers(0, 999))
+def test_image_and_mask_move_together(height, width, crop, seed):
+    mask = (photo(seed, (height, width))[..., 0] > 128).astype(np.uint8)
+    rgb, labels = augmentation((height, width), (crop, crop))(
+        np.dstack([255 * mask] * 3), mask, [seed]
+    )
+    assert rgb.shape == (crop, crop, 3) and labels.shape == (crop, crop)
+    assert not ((labels == 0) & (rgb[..., 0] > 200) | (labels == 1) & (rgb[..., 0] < 55)).any()
+
+
+def test_rare_crops_find_a_tiny_class():
+    mask = np.zeros((200, 200), np.uint8)
+    mask[150:153, 20:23] = 1
+    hits = [
+        sum(
+            1
+            in augmentation((200, 200), (32, 32), [1], rare=share)(photo(0, (200, 200)), mask, [n])[
+                1
+            ]
+            for n in range(30)
+        )
+        for share in (0, 1)
+    ]
+    assert hits[0] < 5 and hits[1] > 25
+
+
+def test_workers_draw_what_one_process_does_and_never_alike(tmp_path):
+    opened = dataset(make_folders(tmp_path, [blocks()] * 2))
+    stream = TrainingStream(opened, augmentation((48, 64), (32, 32), colour=0.3), seed=0)
+    drawn = [
+        [
+            rgb.numpy().tobytes()
+            for rgb, _ in DataLoader(stream, sampler=range(12), num_workers=workers)
+        ]
+        for workers in (0, 2)
+    ]
+    assert drawn[0] == drawn[1] and len(set(drawn[1])) == 12
+
+
+@pytest.mark.parametrize(("images", "processes"), [(5, 1), (5, 2), (5, 3), (1, 2)])
+def test_validation_shares_hold_each_image_once(tmp_path, images, processes):
+    make_folders(tmp_path / "train", [blocks()], first=9)
+    make_folders(tmp_path / "val", [blocks()] * images)
+    stream = TrainingStream(dataset(tmp_path), augmentation((48, 64), (32, 32)), seed=0)
+    shares = [ValidationShare(stream, rank, processes) for rank in range(processes)]
+    assert len({len(share) for share in shares}) == 1
+    seen = [item["rgb"].tobytes() for share in shares for item in share if item]
+    assert len(seen) == len(set(seen)) == images
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAIDSEG_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as httpd:
+        threading.Thread(target=httpd.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{httpd.server_port}"
+        httpd.shutdown()
+
+
+def test_camvid_downloads_once_and_is_counted(tmp_path, server, monkeypatch):
+    source = replace(sources.DOWNLOADS["camvid"], url=f"{server}/camvid.zip")
+    make_camvid(tmp_path / "tree" / source.folder)
+    shutil.make_archive(tmp_path / "camvid", "zip", tmp_path / "tree")
+    monkeypatch.setitem(sources.DOWNLOADS, "camvid", source)
+    assert "367" in refusal("train", "data=camvid", f"out={tmp_path}/runs")
+    monkeypatch.setitem(sources.DOWNLOADS, "camvid", replace(source, counts={"train": 3, "val": 1}))
+    assert info(train(tmp_path / "runs", *TINY, "data=camvid"))["state"] == "finished"
+    (tmp_path / "camvid.zip").unlink()
+    assert cli("check", "camvid", "--json").json["layout"] == "camvid-segnet"
+
+
+def test_voc_is_verified_by_checksum(tmp_path, server, monkeypatch):
+    shutil.make_archive(tmp_path / "voc", "tar", make_voc(tmp_path / "tree"))
+    source = replace(sources.DOWNLOADS["voc"], url=f"{server}/voc.tar", counts={"train": 2})
+    monkeypatch.setitem(sources.DOWNLOADS, "voc", source)
+    with pytest.raises(UserError, match="MD5"):
+        sources.default_root("voc")
+    checksum = "md5:" + hashlib.md5((tmp_path / "voc.tar").read_bytes()).hexdigest()
+    monkeypatch.setitem(sources.DOWNLOADS, "voc", replace(source, checksum=checksum))
+    assert dataset(sources.default_root("voc")).layout == "voc"

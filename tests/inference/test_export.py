@@ -1,0 +1,125 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from support import (
+    cli,
+    refusal,
+)
+
+import braidseg
+from braidseg.files import cache_dir
+from braidseg.images import read_rgb
+from braidseg.models.weights import save_weights
+from braidseg.spec import read_spec
+
+
+@pytest.fixture
+def scene(toy):
+    return read_rgb(toy / "test/images/test000.png")
+
+
+def standalone(path, rgb):
+    return onnxruntime.InferenceSession(path).run(["labels"], {"rgb": rgb[None]})[0][0]
+
+
+@pytest.mark.parametrize("size", [(96, 128), (300, 533), (1100, 900), (40, 50)])
+def test_another_program_gets_the_tools_mask_from_raw_bytes(toy_run, toy_export, scene, size):
+    assert load_file(toy_run / "model.safetensors")["fusion.high_offsets.weight"].abs().max() > 1e-3
+    rgb = np.array(Image.fromarray(scene).resize(size[::-1]))
+    for backend in ("torch", "onnxruntime"):
+        ours = braidseg.load(toy_run, backend=backend)(rgb)
+        assert (standalone(toy_export, rgb) == ours).mean() > 0.997
+
+
+def test_an_export_describes_itself(toy_export):
+    model = onnx.load(toy_export)
+    onnx.checker.check_model(model, full_check=True)
+    described = json.loads({entry.key: entry.value for entry in model.metadata_props}["braidseg"])
+    assert described["format_version"] == 1 and model.opset_import[0].version == 18
+    assert (described["classes"][0], described["colours"][0]) == ("sky", [70, 130, 180])
+    assert str(toy_export.parents[1]) not in str(model.metadata_props) + model.doc_string
+
+
+def test_a_fixed_size_export(toy_run, tmp_path, scene):
+    cli("export", toy_run, "--out", tmp_path / "fixed.onnx", "--size", "96x128")
+    segmenter = braidseg.load(tmp_path / "fixed.onnx", backend="onnxruntime")
+    assert (standalone(tmp_path / "fixed.onnx", scene) == segmenter(scene)).mean() > 0.9999
+    assert segmenter(scene[:50]).shape == (50, 128)
+
+
+def test_int8_is_small_and_close(toy_run, toy_export, toy, tmp_path):
+    cli("export", toy_run, "--out", tmp_path / "int8.onnx", "--int8")
+    assert (tmp_path / "int8.onnx").stat().st_size < 0.4 * toy_export.stat().st_size
+    exact, quantised = (
+        cli("evaluate", path, toy, "--json").json for path in (toy_export, tmp_path / "int8.onnx")
+    )
+    assert quantised["precision"] == "int8" and quantised["miou"] > exact["miou"] - 0.02
+
+
+def test_a_wrong_export_is_not_written(toy_run, tmp_path, monkeypatch):
+    from braidseg.evaluation import export
+
+    def scrambled(network, spec, convert=export.to_onnx):
+        file = convert(network, spec)
+        network.head[2].bias.data[0] += 100
+        return file
+
+    monkeypatch.setattr(export, "to_onnx", scrambled)
+    assert "not written" in refusal("export", toy_run, "--out", tmp_path / "wrong.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_damaged_cache_is_not_used(toy_run, scene):
+    expected = braidseg.load(toy_run, backend="onnxruntime")(scene)
+    assert (cached := list(cache_dir("onnx").iterdir()))
+    for path in cached:
+        path.write_bytes(path.read_bytes()[:5000])
+    np.testing.assert_equal(braidseg.load(toy_run, backend="onnxruntime")(scene), expected)
+
+
+def test_weights_that_name_a_function_run_nothing(toy_run, tmp_path):
+    weights = toy_run / "model.safetensors"
+    architecture = {"_target_": "os.system", "command": f"touch {tmp_path}/ran"}
+    save_weights(
+        {}, replace(read_spec(weights), architecture=architecture), tmp_path / "a.safetensors"
+    )
+    with pytest.raises(braidseg.UserError, match="os.system"):
+        braidseg.load(tmp_path / "a.safetensors")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_foreign_and_newer_files_are_refused(toy_run, tmp_path):
+    save_file({}, tmp_path / "bare.safetensors")
+    save_file({}, tmp_path / "newer.safetensors", {"braidseg": '{"format_version": 2}'})
+    (tmp_path / "text.onnx").write_text("not a model")
+    expected = {
+        "bare.safetensors": "not describe",
+        "newer.safetensors": "Upgrade",
+        "text.onnx": "not a whole",
+    }
+    for name, message in expected.items():
+        with pytest.raises(braidseg.UserError, match=message):
+            braidseg.load(tmp_path / name)
+
+
+def test_benchmark_takes_names_runs_and_exports(toy_run, toy_export, tmp_path):
+    run = shutil.copytree(toy_run, tmp_path / "run")
+    named, of_run, exported = cli(
+        "benchmark", "baseline", run, toy_export, "--size", "64x64", "--json"
+    ).json
+    assert named["params"] == 3_358_627 and named["size"] == "64x64"
+    assert (
+        named["fps"] == pytest.approx(1000 / named["median_ms"])
+        and named["p95_ms"] >= named["median_ms"]
+    )
+    assert exported["params"] == of_run["params"]
+    assert exported["gmacs"] == pytest.approx(of_run["gmacs"], rel=0.01)
+    assert json.loads((run / "benchmark.json").read_text())["fps"] == of_run["fps"]
+    assert "Did you mean full" in refusal("benchmark", "ful")

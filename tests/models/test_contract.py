@@ -1,0 +1,84 @@
+"""What every network must do."""
+
+import numpy as np
+import pytest
+import torch
+from support import (
+    photo,
+)
+
+from braidseg.inference.convert import to_onnx
+from braidseg.inference.loading import from_onnx
+from braidseg.inference.segmenter import Segmenter
+from braidseg.inference.torch_backend import TorchBackend, fold_batch_norm
+from braidseg.labels import LabelSet
+from braidseg.models.build import build_network
+from braidseg.models.weights import load_network, save_weights
+from braidseg.scaling import InputSize
+from braidseg.spec import ModelSpec
+from braidseg.training.sweep import named_architecture
+
+NAMES = [
+    "baseline",
+    "plus_aux",
+    "plus_aafm",
+    "plus_cgm",
+    "full",
+    "literal_aafm",
+    "aspp_resnet",
+    "braid_n",
+]
+
+
+@pytest.fixture(params=NAMES)
+def model(request):
+    architecture = named_architecture(
+        request.param, "resnet18" if "aspp" in request.param else None
+    )
+    torch.manual_seed(0)
+    network = build_network(architecture, 5, trust_code=False)
+    for name, parameter in network.named_parameters():
+        if not parameter.any():  # offsets and residual gains start at zero, which would hide faults
+            torch.nn.init.normal_(parameter, std=0.5 if "offsets.bias" in name else 0.05)
+    return network, ModelSpec(
+        request.param, architecture, LabelSet.named("abcde"), InputSize(64, 96)
+    )
+
+
+def test_any_size_gives_labels_of_that_size(model):
+    backend = TorchBackend(model[0], "cpu")
+    for size in [(513, 513), (427, 640), (17, 33)]:
+        logits = backend.run(photo(0, size))
+        assert backend.to_labels(logits, size).shape == size
+        assert logits.shape in [(-(-size[0] // s), -(-size[1] // s), 5) for s in (4, 8)]
+
+
+@pytest.mark.parametrize("batch", [1, 2, 4])
+def test_every_parameter_gets_a_gradient(model, batch):
+    network = model[0].train()
+    output = network(torch.randn(batch, 3, 65, 49))
+    sum(logits.square().mean() for logits in (output.logits, *output.boosters)).backward()
+    for name, parameter in network.named_parameters():
+        assert parameter.grad.isfinite().all() and parameter.grad.any(), name
+
+
+def test_it_trains_under_autocast(model):
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = model[0].train()(torch.randn(2, 3, 33, 33)).logits
+    assert logits.dtype == torch.bfloat16 and logits.isfinite().all()
+
+
+def test_saved_folded_and_exported_it_computes_the_same(model, tmp_path):
+    network, spec = model
+    save_weights(network.state_dict(), spec, tmp_path / "model.safetensors")
+    loaded, loaded_spec = load_network(tmp_path / "model.safetensors", trust_code=False)
+    assert loaded_spec == spec
+    file = to_onnx(loaded, spec)
+    others = [from_onnx(file, backend) for backend in ("onnxruntime", "openvino")]
+    others.append(Segmenter(TorchBackend(fold_batch_norm(loaded), "cpu"), spec))
+    for size in [(64, 96), (110, 50)]:
+        expected = Segmenter(TorchBackend(network, "cpu"), spec).logits(photo(1, size))
+        for other in others:
+            tolerance = 1e-3 if other.backend.precision == "float32" else 0.15
+            error = np.abs(other.logits(photo(1, size)) - expected).max()
+            assert error < tolerance * np.abs(expected).max(), other.backend.name

@@ -1,0 +1,189 @@
+import json
+import shutil
+
+import pandas
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+from support import (
+    QUICK,
+    TINY,
+    blocks,
+    cli,
+    info,
+    make_camvid,
+    make_cityscapes,
+    make_voc,
+    photo,
+    refusal,
+    runs_in,
+    save,
+    train,
+)
+
+import braidseg
+
+
+def test_a_run_folder_holds_what_it_should(toy_run):
+    files = {path.name for path in toy_run.iterdir()}
+    assert files >= {"config.yaml", "run.json", "last.ckpt", "model.safetensors", "metrics.json"}
+    assert files >= {"history.csv", "benchmark.json", "per_image.csv", "samples", "split.json"}
+    assert info(toy_run).items() >= {"format_version": 1, "state": "finished", "step": 60}.items()
+    assert list(json.loads((toy_run / "metrics.json").read_text())) == ["val"]
+    history = pandas.read_csv(toy_run / "history.csv")
+    assert history["loss"].iloc[-1] < 0.7 * history["loss"].iloc[0]
+    (row,) = braidseg.read_runs(toy_run.parent).to_dict("records")
+    assert row["miou"] == pytest.approx(history["val_miou"].max(), abs=0.01)
+
+
+@pytest.mark.parametrize("batch", [1, 4, 16])
+def test_any_batch_size_trains(tmp_path, small, batch):
+    overrides = ["model=plus_cgm", "model.head_width=8", f"recipe.batch_size={batch}"]
+    run = train(tmp_path / "runs", *small, *QUICK, "recipe.steps=2", *overrides)
+    assert info(run)["state"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("recipe", "data", "make"),
+    [
+        ("multipath", "cityscapes", make_cityscapes),
+        ("bisenetv2", "cityscapes", make_cityscapes),
+        ("multipath_camvid", "camvid", make_camvid),
+        ("aspp", "voc", make_voc),
+    ],
+)
+def test_published_recipes_run(tmp_path, recipe, data, make):
+    overrides = [f"recipe={recipe}", f"data={data}", f"data.root={make(tmp_path / 'data')}"]
+    run = train(
+        tmp_path / "runs",
+        "model._target_=tiny.Tiny",
+        *overrides,
+        "recipe.steps=2",
+        "recipe.batch_size=2",
+    )
+    assert (info(run)["state"], info(run)["recipe"]) == ("finished", recipe)
+
+
+def test_mixed_precision_and_trainer_keys(tmp_path, small):
+    run = train(
+        tmp_path / "runs", *small, *TINY, "trainer.precision=bf16", "trainer.gradient_clip_val=1"
+    )
+    assert info(run)["settings"]["trainer.precision"] == "bf16-mixed"
+
+
+def test_the_target_stops_training_and_says_which(tmp_path, small):
+    said = cli(
+        "train", "-m", *small, *TINY, f"out={tmp_path}/runs", "recipe.target_miou=0.01,1"
+    ).err
+    outcomes = {info(run)["stopped_by"]: info(run)["step"] for run in runs_in(tmp_path / "runs")}
+    assert outcomes == {"target_miou": 3, "steps": 6}
+    assert "was reached" in said and "steps ran out" in said
+
+
+@pytest.mark.parametrize("keep", ["miou", "loss"])
+def test_the_best_checkpoint_is_kept(tmp_path, small, keep):
+    recipe = [f"recipe.keep={keep}", "recipe.val_every=1", "recipe.lr=0.2"]
+    run = train(tmp_path / "runs", *small, *TINY, *recipe)
+    history = pandas.read_csv(run / "history.csv", index_col="step")[::-1]
+    best = history["val_miou"].idxmax() if keep == "miou" else history["val_loss"].idxmin()
+    assert info(run)["best_step"] == best
+    assert load_file(run / "model.safetensors")["1.num_batches_tracked"] == best
+
+
+def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, small):
+    faulty = ["model._target_=tiny.Faulty", "model.nan_after=4"]
+    assert "NaN" in refusal("train", *small, *QUICK, *faulty, f"out={tmp_path}/runs")
+    (run,) = runs_in(tmp_path / "runs")
+    checkpoint = torch.load(run / "last.ckpt")
+    assert checkpoint["progress"]["step"] == 3
+    assert all(tensor.isfinite().all() for tensor in checkpoint["weights"].values())
+    assert f"{run.name}: failed" in cli("report", tmp_path / "runs").out
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ("recipe.stpes=3", "Did you mean recipe.steps?"),
+        ("model=basline", "Did you mean baseline?"),
+        ("modle=full", "Did you mean model?"),
+        ("model.head_widht=3", "Did you mean model.head_width?"),
+        ("model.head_width=wide", "model.head_width=wide"),
+        ("trainer.devcies=2", "Did you mean trainer.devices?"),
+        ("trainer.max_steps=2", "recipe.steps"),
+        ("trainer.devices=3", "recipe.batch_size=8"),
+        ("recipe.steps=0", "recipe.steps=0"),
+        ("recipe.optimiser=lion", "muon"),
+        ("recipe.target_miou=70", "recipe.target_miou=70"),
+        ("seed=0,1", "Add -m"),
+        ("data=cityscapes", "needs data.root"),
+        ("data.root=somewhere", "data=custom"),
+        ("data.ignore=[sing]", "Did you mean sign?"),
+        ("model._target_=no.Such", "cannot be imported"),
+        ("init=nowhere", "nowhere does not exist"),
+    ],
+)
+def test_a_mistake_is_refused_in_a_line_before_any_work(tmp_path, override, expected):
+    message = refusal("train", override, f"out={tmp_path}/runs")
+    assert expected in message and len(message.splitlines()) <= 2
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_wrong_root_is_named_once_for_a_whole_sweep(tmp_path, small):
+    sweep = ["train", "-m", "experiment=ablation", "data=camvid", f"out={tmp_path}/runs"]
+    (line,) = refusal(*sweep, "data.root=/no/such (é)").splitlines()
+    assert "/no/such (é)" in line
+    assert "is not camvid" in refusal(*sweep, small[1])
+
+
+def test_a_users_own_config_joins_the_grid(tmp_path, small):
+    (tmp_path / "conf/model").mkdir(parents=True)
+    (tmp_path / "conf/model/mine.yaml").write_text("_target_: tiny.Tiny\nwidth: 8\n")
+    words = ["-m", "experiment=ablation", "model=baseline,mine", *small, *QUICK, "recipe.steps=1"]
+    cli("train", *words, "--config-dir", tmp_path / "conf", f"out={tmp_path}/runs")
+    assert [info(run)["name"] for run in runs_in(tmp_path / "runs")] == ["baseline", "mine"]
+    assert "--trust-code" in refusal("evaluate", runs_in(tmp_path / "runs")[1], tmp_path / "small")
+
+
+@pytest.mark.parametrize(
+    ("size", "working", "crop"), [((120, 120), [120, 120], 96), ((2160, 3840), [384, 680], 256)]
+)
+def test_scale_and_crop_follow_from_the_data(tmp_path, size, working, crop):
+    for index in range(2):
+        save(photo(index, size), tmp_path / f"set/images/{index}.jpg")
+        save(blocks(size=size), tmp_path / f"set/masks/{index}.png")
+    (tmp_path / "set/classes.txt").write_text("face\nleftEye")
+    data = ["data=custom", f"data.root={tmp_path}/set", "recipe.steps=1", "recipe.batch_size=2"]
+    config = yaml.safe_load((train(tmp_path / "runs", TINY[0], *data) / "config.yaml").read_text())
+    assert (config["data"]["size"], config["recipe"]["crop"]) == (working, [crop, crop])
+    assert config["recipe"]["flip"] is False
+
+
+def test_fine_tuning_keeps_the_features_and_classes_of_the_same_name(toy_run, tmp_path, small):
+    (tmp_path / "small/classes.txt").write_text("lawn\nroad")
+    start_from = [*small, *QUICK, "recipe.steps=1", "recipe.lr=1e-9", f"init={toy_run}"]
+    run = train(tmp_path / "runs", *start_from)
+    old, new = (load_file(path / "model.safetensors") for path in (toy_run, run))
+    torch.testing.assert_close(new["detail.1.0.0.weight"], old["detail.1.0.0.weight"])
+    torch.testing.assert_close(new["head.2.weight"][1], old["head.2.weight"][2])
+    assert "another network" in refusal(
+        "train", *start_from, "model=baseline", f"out={tmp_path}/other"
+    )
+
+
+def test_saving_test_scores_adds_to_the_run(toy_run, toy, tmp_path):
+    run = shutil.copytree(toy_run, tmp_path / toy_run.name)
+    assert "--split test --save" in cli("report", run, "--split", "test").out
+    miou = cli("evaluate", run, toy, "--split", "test", "--save", "--json").json["miou"]
+    assert list(json.loads((run / "metrics.json").read_text())) == ["val", "test"]
+    assert pandas.read_csv(run / "per_image.csv")["split"].value_counts().tolist() == [24, 24]
+    assert f"{100 * miou:.1f}" in cli("report", run, "--split", "test").out
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("precision", ["auto", "16-mixed"])
+def test_on_a_gpu(tmp_path, toy, precision):
+    run = train(tmp_path, "recipe.steps=60", f"trainer.precision={precision}")
+    reference = json.loads((run / "metrics.json").read_text())["val"]["miou"]
+    fast = cli("evaluate", run, toy, "--backend", "torch", "--json").json
+    assert fast["precision"] == "float16" and fast["miou"] == pytest.approx(reference, abs=0.005)
