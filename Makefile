@@ -29,4 +29,4 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/python benchmarks/inference.py $(RUN)
+	$(BIN)/python benchmarks/inference.py

@@ -28,7 +28,8 @@ def overlay(rgb: np.ndarray, labels: np.ndarray, label_set: LabelSet) -> np.ndar
 def legend(label_set: LabelSet, class_ids: tuple[int, ...], width: int) -> np.ndarray:
     size = max(10, width // 64)
     face = font(size)
-    line, x, y, places = round(1.5 * size), size // 2, 0, []
+    line, x, y = round(1.5 * size), size // 2, 0
+    places: list[tuple[int, int, int]] = []
     for class_id in class_ids:
         length = round(face.getlength(label_set.names[class_id])) + 2 * size
         if x + length > width and places:

@@ -7,14 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from scipy import stats
-from support import (
-    TINY,
-    blocks,
-    cli,
-    make_folders,
-    refusal,
-    runs_in,
-)
+from support import TINY, blocks, cli, make_folders, refusal, runs_in
 
 from braidseg.analysis import tables
 from braidseg.analysis.comparison import compare

@@ -1,5 +1,6 @@
 """What the package does as a whole: what it imports, whom it calls, and how it installs."""
 
+import json
 import os
 import re
 import shlex
@@ -9,15 +10,7 @@ import zipfile
 import nbclient
 import nbformat
 import pytest
-from support import (
-    QUICK,
-    REPOSITORY,
-    TINY,
-    cli,
-    photo,
-    python,
-    runs_in,
-)
+from support import QUICK, REPOSITORY, TINY, cli, photo, python, runs_in
 
 WATCHED = """
 import sys

@@ -6,15 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image, ImageFilter
-from support import (
-    blocks,
-    cli,
-    dataset,
-    labels_of,
-    make_folders,
-    photo,
-    save,
-)
+from support import blocks, cli, dataset, labels_of, make_folders, photo, save
 
 from braidseg import UserError
 from braidseg.data.masks import colour_values, count_values, look_up, parse_value, show_value
@@ -110,7 +102,7 @@ def test_stray_values_beside_255_stop_with_the_override_that_settles_it(tmp_path
 
 @pytest.mark.parametrize("values", [(0, 1, 2, 3), (0, 128, 255)])
 def test_many_class_jpegs_are_refused(tmp_path, values):
-    with pytest.raises(UserError, match="000.jpg.*PNG"):
+    with pytest.raises(UserError, match=r"000.jpg.*PNG"):
         labels_of(make_folders(tmp_path, [blocks(values)] * 2, ".jpg"))
 
 

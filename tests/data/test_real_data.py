@@ -3,16 +3,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support import (
-    TINY,
-    cli,
-    dataset,
-    info,
-    labels_of,
-    real_data,
-    refusal,
-    train,
-)
+from support import TINY, cli, dataset, info, labels_of, real_data, refusal, train
 
 
 def test_camvid_has_the_standard_split():

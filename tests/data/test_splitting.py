@@ -2,15 +2,7 @@ import shutil
 
 import numpy as np
 from PIL import Image
-from support import (
-    TINY,
-    blocks,
-    cli,
-    dataset,
-    make_folders,
-    photo,
-    save,
-)
+from support import TINY, blocks, cli, dataset, make_folders, photo, save
 
 from braidseg.data import survey
 

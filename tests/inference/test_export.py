@@ -8,10 +8,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from support import (
-    cli,
-    refusal,
-)
+from support import cli, refusal
 
 import braidseg
 from braidseg.files import cache_dir
@@ -78,7 +75,8 @@ def test_a_wrong_export_is_not_written(toy_run, tmp_path, monkeypatch):
 
 def test_a_damaged_cache_is_not_used(toy_run, scene):
     expected = braidseg.load(toy_run, backend="onnxruntime")(scene)
-    assert (cached := list(cache_dir("onnx").iterdir()))
+    cached = list(cache_dir("onnx").iterdir())
+    assert cached
     for path in cached:
         path.write_bytes(path.read_bytes()[:5000])
     np.testing.assert_equal(braidseg.load(toy_run, backend="onnxruntime")(scene), expected)
@@ -90,7 +88,7 @@ def test_weights_that_name_a_function_run_nothing(toy_run, tmp_path):
     save_weights(
         {}, replace(read_spec(weights), architecture=architecture), tmp_path / "a.safetensors"
     )
-    with pytest.raises(braidseg.UserError, match="os.system"):
+    with pytest.raises(braidseg.UserError, match=r"os.system"):
         braidseg.load(tmp_path / "a.safetensors")
     assert not (tmp_path / "ran").exists()
 

@@ -9,15 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from stand_in import save_colour_model
-from support import (
-    blocks,
-    cli,
-    make_folders,
-    photo,
-    python,
-    real_data,
-    save,
-)
+from support import blocks, cli, make_folders, photo, python, real_data, save
 
 from braidseg.inference.video import camera_frames
 

@@ -6,9 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from stand_in import colour_segmenter
-from support import (
-    photo,
-)
+from support import photo
 from torch.nn import functional as F
 
 from braidseg import UserError

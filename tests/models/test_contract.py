@@ -3,9 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import (
-    photo,
-)
+from support import photo
 
 from braidseg.inference.convert import to_onnx
 from braidseg.inference.loading import from_onnx

@@ -60,10 +60,10 @@ def test_a_failed_download_is_an_error(monkeypatch):
         raise OSError("no route")
 
     monkeypatch.setattr("timm.models._hub.hf_hub_download", unreachable)
-    with pytest.raises(UserError, match="(?s)resnet50.a1_in1k.*pretrained=FILE"):
+    with pytest.raises(UserError, match=r"(?s)resnet50.a1_in1k.*pretrained=FILE"):
         AsppResNet(3, "resnet50.a1_in1k", pretrained=True)
 
 
 def test_a_misspelt_backbone_gets_the_nearest_name():
-    with pytest.raises(UserError, match="Did you mean resnet18.a1_in1k"):
+    with pytest.raises(UserError, match=r"Did you mean resnet18.a1_in1k"):
         AsppResNet(3, "resnt18.a1_in1k")

@@ -3,14 +3,7 @@ import signal
 import struct
 
 import pandas
-from support import (
-    QUICK,
-    TINY,
-    cli,
-    info,
-    runs_in,
-    train,
-)
+from support import QUICK, TINY, cli, info, runs_in, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
 

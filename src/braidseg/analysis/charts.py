@@ -162,6 +162,6 @@ def _heat_map(
 
 def _ticks(axes: Axes, columns: Sequence[str], rows: Sequence[str]) -> None:
     size = 9 if len(columns) <= MOST_CELLS_NUMBERED else 6
-    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(len(columns)), map(plain, columns), fontsize=size, **slanted)
     axes.set_yticks(range(len(rows)), [plain(row, 34) for row in rows], fontsize=size)

@@ -1,4 +1,4 @@
-"""Sorts runs into seeds of one experiment, and experiments into tables that compare like with like."""
+"""Sorts runs into seeds of one experiment, and experiments into tables of like with like."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
@@ -37,7 +38,7 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
         charts.seeds_chart(study),
     )
     if len(study.groups) > 1:
-        caption = "IoU points over the reference, as means over seeds. Single classes are noisier than mIoU."
+        caption = "Mean IoU points over the reference. Single classes are noisier than mIoU."
         yield Exhibit("class-gain", "Gain by class", caption, charts.gain_chart(study))
     if tables.timing_setups(study):
         yield Exhibit(
@@ -135,10 +136,9 @@ def _save(figure: Figure, out: Path, name: str) -> list[str]:
     """Pictures as JPEG; charts as PNG, and as PDF for a paper."""
     is_picture = len(figure.axes) > 2 and bool(figure.axes[0].images)
     files = [f"{name}.jpg"] if is_picture else [f"{name}.png", f"{name}.pdf"]
+    options: dict[str, Any] = {"pil_kwargs": {"quality": 90}} if is_picture else {}
     for file in files:
         with atomic(out / file) as temporary, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-            figure.savefig(
-                temporary, dpi=130, **{"pil_kwargs": {"quality": 90}} if is_picture else {}
-            )
+            figure.savefig(temporary, dpi=130, **options)
     return files

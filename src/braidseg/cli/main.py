@@ -196,10 +196,11 @@ def export(
     from braidseg.scaling import parse_size
 
     check = exporting.export(model, out, parse_size(size) if size else None, int8, data, trust_code)
+    before, after = 100 * check.run_miou, 100 * check.export_miou
     print(
         f"Wrote {out}. On {check.images} val images ({check.backend}, {check.precision}), "
-        f"{check.agreement:.2%} of pixels agree with the run; mIoU {100 * check.run_miou:.2f} "
-        f"becomes {100 * check.export_miou:.2f} ({100 * (check.export_miou - check.run_miou):+.2f})."
+        f"{check.agreement:.2%} of pixels agree with the run; mIoU {before:.2f} "
+        f"becomes {after:.2f} ({after - before:+.2f})."
     )
 
 

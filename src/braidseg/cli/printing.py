@@ -37,7 +37,8 @@ def scores(metrics: dict[str, Any], as_json: bool) -> None:
         rows = [[kind.replace("_", " "), *map(percent, values)] for kind, values in damaged.items()]
         table(["mIoU under", "Mild", "Moderate", "Severe"], rows)
     print(
-        f"mIoU {percent(metrics['miou'], 2)}, Boundary mIoU {percent(metrics['boundary_miou'], 2)}, "
+        f"mIoU {percent(metrics['miou'], 2)}, "
+        f"Boundary mIoU {percent(metrics['boundary_miou'], 2)}, "
         f"pixel accuracy {percent(metrics['pixel_accuracy'], 2)} "
         f"({metrics['images']} {metrics['split']} images)"
     )
@@ -73,9 +74,8 @@ def speeds(results: list[dict[str, Any]], as_json: bool) -> None:
         for result in results
     ]
     table([*header, "Scale/network/labels", "Parameters", "GMACs"], rows)
-    print(
-        f"From RGB bytes to a full-size label map, on {shortlist({r['hardware'] for r in results})}."
-    )
+    hardware = shortlist({result["hardware"] for result in results})
+    print(f"From RGB bytes to a full-size label map, on {hardware}.")
 
 
 def dataset(summary: dict[str, Any], as_json: bool) -> None:

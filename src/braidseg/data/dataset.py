@@ -71,7 +71,7 @@ class Dataset:
         return np.array(rows, np.int64).reshape(len(rows), len(self.encoding.classes))
 
     def fingerprint(self, splits: Iterable[str] = ("train", "val")) -> str:
-        """A hash of the contents, in order, and of how they are read. By default, what training reads."""
+        """A hash of the splits' contents, in order, and of how they are read."""
         contents = [
             [
                 [self.facts[s].image_hash, self.facts[s].mask_hash]

@@ -41,8 +41,8 @@ def _look_alikes(thumbnails: list[str]) -> set[tuple[int, int]]:
     # Random hyperplanes rarely separate two vectors that point nearly the same way.
     planes = np.random.default_rng(0).standard_normal((detail.shape[1], BANDS * BAND_BITS))
     bits = (detail @ planes.astype(np.float32) > 0).reshape(-1, BANDS, BAND_BITS)
-    buckets = defaultdict(list)
-    pairs = set()
+    buckets: dict[tuple[int, int], list[int]] = defaultdict(list)
+    pairs: set[tuple[int, int]] = set()
     for index, codes in enumerate((bits @ (1 << np.arange(BAND_BITS))).tolist()):
         near: set[int] = set()
         for bucket in (buckets[band, code] for band, code in enumerate(codes)):

@@ -156,7 +156,8 @@ def _named_in_order(
     if own and len(own) != len(names):
         raise UserError(
             f"data.classes lists {len(names)} names for the dataset's {len(own)} classes. To "
-            f"merge classes, map names to them: 'data.classes={{{names[0]}:[{own[0].name},...],...}}'"
+            f"merge classes, map names to them: "
+            f"'data.classes={{{names[0]}:[{own[0].name},...],...}}'"
         )
     if found.coloured and not own:
         own = _inferred(found, ignored)

@@ -18,7 +18,7 @@ class DataOptions(Settings):
     masks: str | None = None
     classes: list[str] | dict[str, Value | list[Value]] | None = None
     ignore: list[Value] | Value = []
-    val_fraction: float = Field(0.2, gt=0, lt=1)
+    val_fraction: float = Field(default=0.2, gt=0, lt=1)
     split_seed: int = 0
 
 

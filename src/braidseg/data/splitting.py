@@ -40,7 +40,7 @@ def hold_out(
     splits = {"train": pool, "val": given.get("val", []), "test": given.get("test", [])}
     if not splits["val"]:
         in_pool = set(pool)
-        lots = {}
+        lots: dict[Sample, float] = {}
         for group in groups:
             source = min(_sources(sample, facts[sample])[0] for sample in group)
             lot = int(json_hash([options.split_seed, source]), 16) / 16**32

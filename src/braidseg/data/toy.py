@@ -1,4 +1,4 @@
-"""Small generated street scenes, with the thin, long and small things that the papers argue over."""
+"""Generated street scenes, with the thin, long and small things that the papers argue over."""
 
 from collections.abc import Sequence
 from pathlib import Path

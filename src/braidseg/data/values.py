@@ -38,7 +38,7 @@ class Found:
 
 
 def palettes_are_colours(facts: Iterable[Facts]) -> bool:
-    """Indices are ids, unless an optimiser gave each file its own palette or some files have none."""
+    """Indices are ids, unless each file has a palette of its own or some files have none."""
     pairs: set[tuple[int, int]] = set()
     plain: set[int] = set()
     for seen in facts:
@@ -61,7 +61,8 @@ def ambiguous_white(found: Found, ignored: set[int]) -> list[Problem]:
     files = sorted({path for value in strays for path in found.files[value]})
     return [
         Problem(
-            f"Most masks hold only 0 and 255, but {len(files)} also hold {show_values(strays, ' or ')}: "
+            f"Most masks hold only 0 and 255, but {len(files)} also hold "
+            f"{show_values(strays, ' or ')}: "
             f"{files[0].parent}/{shortlist((path.name for path in files), 30)}.\n"
             f"If 255 is the object, add {_ignore_override([*ignored, *strays])}; "
             f"if 255 marks pixels to ignore, add {_ignore_override([*ignored, IGNORE])}"
@@ -80,7 +81,8 @@ def unknown_values(found: Found, table: dict[int, int], ignored: list[int]) -> l
         if wrong:
             problems.append(
                 Problem(
-                    f"{path} holds the value {show_values(wrong[:5], ', ')}, but the classes are {known}. "
+                    f"{path} holds the value {show_values(wrong[:5], ', ')}, "
+                    f"but the classes are {known}. "
                     f"Correct the mask, or add {_ignore_override([*ignored, *wrong[:5]])}"
                 )
             )

@@ -19,6 +19,6 @@ def temporal_consistency(video: Iterable[tuple[np.ndarray, np.ndarray]], num_cla
     greys = ((cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), labels) for rgb, labels in video)
     for (last_grey, last_labels), (grey, labels) in pairwise(greys):
         # Not the smoother's own flow, whose mistakes would count in its favour.
-        flow = cv2.calcOpticalFlowFarneback(grey, last_grey, None, 0.5, 4, 21, 3, 5, 1.1, 0)  # type: ignore[call-overload]
+        flow = cv2.calcOpticalFlowFarneback(grey, last_grey, None, 0.5, 4, 21, 3, 5, 1.1, 0)
         confusion.add(follow(last_labels, flow, cv2.INTER_NEAREST), labels)
     return mean(class_iou(confusion.counts)) or 0

@@ -21,7 +21,7 @@ def how_it_was_read(dataset: Dataset, options: DataOptions) -> dict[str, Any]:
 def open_for_model(
     root: Path, spec: ModelSpec, model: Path, split: str, overrides: dict[str, Any]
 ) -> Dataset:
-    """Class ids are the model's, matched by name, and no image that its run trained on is in val."""
+    """Classes get the model's ids by name, and no image that its run trained on is in val."""
     saved = dict(spec.data.get("options", {}))
     for key in ("images", "masks"):
         if saved.get(key) and not next(root.rglob(f"*{Path(saved[key]).name}"), None):
@@ -51,7 +51,8 @@ def _in_model_order(dataset: Dataset, spec: ModelSpec) -> Dataset:
         only_data = shortlist(theirs[key].name for key in theirs if key not in ours) or "none"
         only_model = shortlist(ours[key] for key in ours if key not in theirs) or "none"
         raise UserError(
-            f"The classes of {dataset.root} differ from the model's. Only in the data: {only_data}. "
+            f"The classes of {dataset.root} differ from the model's. "
+            f"Only in the data: {only_data}. "
             f"Only in the model: {only_model}.\nIf they mean the same, name them with data.classes."
         )
     classes = tuple(replace(theirs[key], name=name) for key, name in ours.items())

@@ -50,7 +50,7 @@ class ObjectScores:
 
 
 def _binned(region: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The flat positions of a class's pixels and, for each measure, the bin of each one's object."""
+    """The flat positions of a class's pixels and, by measure, the bin of each one's object."""
     where = np.flatnonzero(region)
     owner = cv2.connectedComponents(region.view(np.uint8))[1].ravel()[where] - 1
     y, x = np.divmod(where, region.shape[1])

@@ -14,7 +14,7 @@ CITYSCAPES_BOUNDARY_RATIO = 0.005
 
 
 class Confusion:
-    """Rows are the truth. A last column counts pixels that were given no class, which are misses."""
+    """Rows are the truth. A last column counts pixels given no class, which are misses."""
 
     def __init__(self, num_classes: int) -> None:
         self.num_classes = num_classes

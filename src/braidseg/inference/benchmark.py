@@ -51,7 +51,7 @@ class Contender:
 
 
 def made_up_frame(size: Size) -> np.ndarray:
-    """Patches of colour. Making labels takes longer the more edges there are, so noise would mislead."""
+    """Patches of colour. Labels take longer the more edges there are, so noise would mislead."""
     patches = np.random.default_rng(0).integers(256, size=(6, 10, 3), dtype=np.uint8)
     return cv2.resize(patches, size[::-1], interpolation=cv2.INTER_NEAREST)
 
@@ -99,7 +99,7 @@ def benchmark_models(
     backend: str | None,
     trust_code: bool,
 ) -> list[dict[str, Any]]:
-    """Models in `architectures` get random weights; the others are paths. Runs keep their result."""
+    """Models in `architectures` get random weights; the rest are paths. Runs keep their result."""
     labels = LabelSet.named([f"class_{i}" for i in range(num_classes)])
     contenders = []
     for model in models:

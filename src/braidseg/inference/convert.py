@@ -39,7 +39,7 @@ def to_onnx(network: nn.Module, spec: ModelSpec) -> OnnxFile:
                     NETWORK_OUTPUT: {2: "rows", 3: "columns"},
                 },
                 opset_version=OPSET,
-                dynamo=False,  # the tracing exporter is six times as quick, and every run is exported
+                dynamo=False,  # tracing is six times as quick, and every run is exported
             )
     except RuntimeError as error:
         raise NotExportable(

@@ -35,7 +35,8 @@ def device_name(device: str) -> str:
     features = [
         f for f in ("avx2", "avx512_vnni", "avx512_bf16", "amx_bf16") if f in cpu.get("flags", [])
     ]
-    return f"{cpu.get('brand_raw', platform.machine())} ({', '.join([f'{usable_cores()} cores', *features])})"
+    details = ", ".join([f"{usable_cores()} cores", *features])
+    return f"{cpu.get('brand_raw', platform.machine())} ({details})"
 
 
 def keep_freed_memory() -> None:

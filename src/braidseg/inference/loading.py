@@ -106,7 +106,7 @@ def _key(weights: Path) -> str:
 
 
 def _cached(weights: Path) -> OnnxFile | None:
-    """A conversion's name holds the hash of its source and its own, so a damaged one is not used."""
+    """A conversion's name holds its source's hash and its own, so a damaged one is not used."""
     for path in cache_dir("onnx").glob(f"{_key(weights)}-*.onnx"):
         if path.stem.endswith(file_hash(path)):
             return OnnxFile.read(path)

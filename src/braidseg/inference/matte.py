@@ -13,7 +13,7 @@ BLUR_CELLS = 24  # across the shorter side: too few to read a face or a number p
 
 
 def soft_alpha(rgb: np.ndarray, logits: np.ndarray, class_ids: list[int]) -> np.ndarray:
-    """The classes' probability, pulled onto the image's edges by a guided filter (He et al., 2010)."""
+    """The classes' probability, pulled onto image edges by a guided filter (He et al., 2010)."""
     likelihoods = np.exp(logits - logits.max(2, keepdims=True))
     inside = likelihoods[..., class_ids].sum(2)
     outside = np.delete(likelihoods, class_ids, axis=2).sum(2)

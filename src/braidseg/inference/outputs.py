@@ -28,7 +28,8 @@ class Input:
 
 def find_inputs(given: Iterable[str], out: Path) -> list[Input]:
     own_folders = [out.resolve() / kind for kind in KINDS]
-    cameras, depths = [], {}  # a file, and how many parts of its path are in its name
+    cameras = []
+    depths: dict[Path, int] = {}  # a file, and how many parts of its path are in its name
     for text in given:
         path = Path(os.path.abspath(text))  # noqa: PTH100 (links keep their own names)
         if not path.exists() and (match := re.fullmatch(r"(?:camera:?)?(\d*)", text)):

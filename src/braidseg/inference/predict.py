@@ -141,9 +141,8 @@ class Predictor:
             while (stale := self.out.path / kind / item.name / f"{extra:06}.png").exists():
                 stale.unlink()
                 extra += 1
-        say(
-            f"{item.name}: {count} frames at {count / (time.perf_counter() - began):.1f} FPS, files included"
-        )
+        fps = count / (time.perf_counter() - began)
+        say(f"{item.name}: {count} frames at {fps:.1f} FPS, files included")
 
 
 @contextmanager

@@ -23,7 +23,7 @@ def follow(
     source[..., 1] += np.arange(height, dtype=np.float32)[:, None]
 
     def moved(planes: np.ndarray) -> np.ndarray:
-        return cv2.remap(planes, source, None, interpolation, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        return cv2.remap(planes, source, None, interpolation, borderMode=cv2.BORDER_REPLICATE)
 
     if values.ndim == 2:
         return moved(values)

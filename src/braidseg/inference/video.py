@@ -104,7 +104,7 @@ def camera_frames(camera: Any, stop: threading.Event) -> Iterator[Frame]:
 
 
 class VideoWriter:
-    """H.264 in MP4. Each frame keeps its own time, so variable rates stay in step with the sound."""
+    """H.264 in MP4. Each frame keeps its own time, so variable rates stay with the sound."""
 
     def __init__(self, container: Any, sound_source: Any) -> None:
         self.container = container
@@ -118,7 +118,7 @@ class VideoWriter:
         import av
 
         # The common H.264 profiles need even sides.
-        even = cv2.copyMakeBorder(
+        even: np.ndarray = cv2.copyMakeBorder(
             rgb, 0, rgb.shape[0] % 2, 0, rgb.shape[1] % 2, cv2.BORDER_REPLICATE
         )
         if not self.started:

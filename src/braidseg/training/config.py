@@ -102,7 +102,7 @@ class Job(Settings):
 
 
 def parse_job(config: dict[str, Any]) -> Job:
-    sections = {"data": Data, "recipe": Recipe, "logger": Logger}
+    sections: dict[str, type[Settings]] = {"data": Data, "recipe": Recipe, "logger": Logger}
     parsed = {
         key: validated(kind, config.get(key, {}), f"{key}.") for key, kind in sections.items()
     }

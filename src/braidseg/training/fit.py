@@ -148,9 +148,10 @@ def _trainer(job: Job, run: RunFolder, callbacks: list[Callback], epochs: int) -
         "slurm": partial(environments.SLURMEnvironment, auto_requeue=False),
         None: environments.LightningEnvironment,
     }[outside_launcher()]
+    options: dict[str, Any] = defaults | job.trainer | {"enable_progress_bar": False}
     try:
         return Trainer(
-            **(defaults | job.trainer | {"enable_progress_bar": False}),
+            **options,
             plugins=[environment()],  # type: ignore[operator]
             callbacks=callbacks,
             max_epochs=epochs,

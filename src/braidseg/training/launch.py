@@ -145,7 +145,7 @@ def _locked(run: RunFolder) -> Iterator[None]:
 
 
 def _freeze(run: RunFolder, job: Job, identity: Identity, dataset: Dataset) -> None:
-    """The config is written again on every launch: the data may have moved, or the logger changed."""
+    """The config is written on every launch: the data may have moved, or the logger changed."""
     config = job.model_dump(mode="json")
     write_text(run.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
     if not run.exists():

@@ -1,4 +1,4 @@
-"""Cross-entropy with class weights and hard-pixel mining, and Dice, on all of a network's logits."""
+"""Cross-entropy with class weights and hard-pixel mining, and Dice, boosters included."""
 
 import math
 
@@ -87,7 +87,7 @@ class SegmentationLoss(nn.Module):
         return loss
 
     def _counted(self, losses: Tensor, scored: Tensor) -> Tensor:
-        """Pixels whose true class is less likely than the threshold, and at least the worst 1/16."""
+        """Pixels whose true class is less likely than the threshold; at least the worst 1/16."""
         if self.hard_threshold is None:
             return scored
         least = max(1, int(scored.sum() * LEAST_HARD_SHARE))

@@ -63,7 +63,7 @@ class SegmentationModule(LightningModule):
     ) -> None:
         super().__init__()
         self.normalise = Normalise()
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)
         self.labels = labels
         self.loss = loss
         self.make_optimiser = make_optimiser

@@ -77,7 +77,7 @@ def _muon(groups: list[dict[str, Any]], lr: float) -> torch.optim.Optimizer:
 
     class BlockMuon(muon.Muon):
         def step(self, closure: Any = None) -> Any:
-            muon.zeropower_via_newtonschulz = orthogonalise
+            muon.zeropower_via_newtonschulz = orthogonalise  # type: ignore[assignment]
             try:
                 return super().step(closure)
             finally:

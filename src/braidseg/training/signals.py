@@ -38,7 +38,7 @@ class DeferredSignals:
         self.pending.append(number)
 
     def deliver(self, number: int) -> None:
-        """Does what the signal would have done. Slurm's launcher requeues, or lets the job go on."""
+        """Does what the signal would have done. Slurm's launcher requeues the job, or goes on."""
         self.pending = [other for other in self.pending if other != number]
         handler = self.handlers[number]
         if callable(handler) and handler is not signal.default_int_handler:

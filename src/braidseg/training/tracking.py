@@ -79,7 +79,8 @@ class WandbTracker(Tracker):
             )
         except wandb.Error as error:
             raise UserError(
-                f"W&B did not start: {first_line(error)}\nRun `wandb login`, or add logger.offline=true."
+                f"W&B did not start: {first_line(error)}\n"
+                "Run `wandb login`, or add logger.offline=true."
             ) from None
         # W&B's own step may not go back, and a resumed run does, to its checkpoint.
         self.run.define_metric("*", step_metric="step")
