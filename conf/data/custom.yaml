@@ -1,5 +1,7 @@
+# @package _global_
 # Your own labelled folder.
 defaults:
   - override /model: braid_n
 
-name: custom
+data:
+  name: custom

@@ -38,8 +38,8 @@ def difference(scores: Sequence[float], reference: Sequence[float], comparisons:
     freedom = sum(errors) ** 2 / sum(
         e**2 / (len(g) - 1) for e, g in zip(errors, groups, strict=True)
     )
-    # With two seeds, Welch's estimate of the degrees of freedom is too hopeful.
-    if min(map(len, groups)) == 2:
-        freedom = min(freedom, 1.5)
+    # With two seeds, or unequal numbers, Welch's degrees of freedom are too hopeful; Hsu's are not.
+    if len(scores) != len(reference) or len(scores) == 2:
+        freedom = min(map(len, groups)) - 1
     critical = stdtrit(freedom, 1 - (1 - CONFIDENCE) / (2 * comparisons))
     return Difference(gap, float(critical) * math.sqrt(sum(errors)))

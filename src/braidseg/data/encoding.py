@@ -177,9 +177,13 @@ def _named_in_order(
 
 
 def _fitted(classes: list[MaskClass], found: Found, ignored: set[int]) -> list[MaskClass]:
-    """Names listed for ids 0 and 1 also fit masks that are black and white."""
+    """Names listed for ids 0 and 1 also fit masks that are black and white, or black on clear."""
+    if [entry.values for entry in classes] != [(0,), (1,)]:
+        return classes
+    if found.values == {0, TRANSPARENT}:
+        return [replace(classes[0], values=(TRANSPARENT,)), replace(classes[1], values=(0,))]
     values = ({0, 255} if found.soft_edged else found.values) - ignored - {0, TRANSPARENT}
-    if [entry.values for entry in classes] == [(0,), (1,)] and values and values <= set(WHITES):
+    if values and values <= set(WHITES):
         return [classes[0], replace(classes[1], values=tuple(sorted(values)))]
     return classes
 

@@ -6,7 +6,7 @@ import numpy as np
 from braidseg.scaling import Size, resize_rgb, size_of
 
 FLOW_SIZE = (128, 224)
-MEMORY = 0.7  # the share of the past in a pixel that looks as it did
+MEMORY = 0.75  # the share of the past in a pixel that looks as it did
 TOLERANCE = 12  # grey levels of change at which that share has fallen to 1/e
 CUT = 0.5  # with less than this share of the picture explained by motion, the past is dropped
 CHANNELS_PER_WARP = 4

@@ -37,8 +37,10 @@ def without_mask_tag(stem: str) -> str | None:
     return match[match.lastindex or 0].lstrip("_-") if match else None
 
 
-def _without_image_tag(stem: str) -> str:
-    return re.sub(rf"[-_. ](?:{_IMAGE_TAG})$|^(?:{_IMAGE_TAG})[-_. ]?", "", stem)
+def _bare_stems(stem: str) -> list[str]:
+    """An image's stem, then without a tag at its end, then without one at its start."""
+    tags = (rf"[-_. ](?:{_IMAGE_TAG})$", rf"^(?:{_IMAGE_TAG})[-_. ]?")
+    return [stem, *(re.sub(tag, "", stem) for tag in tags)]
 
 
 def _words(folder: str) -> list[str]:
@@ -140,7 +142,7 @@ def pair(pictures: list[Path], root: Path, options: DataOptions, listing: Listin
     owners: dict[Path, Path] = {}
     in_image_folder = any(image.source for image in images)
     for image in images:
-        stems = (image.stem, _without_image_tag(image.stem))
+        stems = _bare_stems(image.stem)
         found = next(
             filter(None, (by_stem.get((image.split, image.folders, s)) for s in stems)), []
         )
@@ -176,12 +178,10 @@ def _by_folder(files: list[_File]) -> tuple[list[_File], list[_File]]:
         return images, masks
     masks = [file for file in files if without_mask_tag(file.stem)]
     if not masks:
-        photos = {
-            f.path.with_suffix("") for f in files if f.path.suffix.lower() in (".jpg", ".jpeg")
-        }
-        masks = [
-            f for f in files if f.path.suffix.lower() == ".png" and f.path.with_suffix("") in photos
-        ]
+        jpegs = (f for f in files if f.path.suffix.lower() in (".jpg", ".jpeg"))
+        photos = {(f.path.parent, f.stem) for f in jpegs}
+        pngs = (f for f in files if f.path.suffix.lower() == ".png")
+        masks = [f for f in pngs if (f.path.parent, f.stem) in photos]
     if not masks:
         return images, [file for file in files if file.role == "mask"]
     taken = set(masks)
