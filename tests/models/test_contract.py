@@ -14,18 +14,10 @@ from braidseg.models.build import build_network
 from braidseg.models.weights import load_network, save_weights
 from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec
+from braidseg.training.overrides import CONF
 from braidseg.training.sweep import named_architecture
 
-NAMES = [
-    "baseline",
-    "plus_aux",
-    "plus_aafm",
-    "plus_cgm",
-    "full",
-    "literal_aafm",
-    "aspp_resnet",
-    "braid_n",
-]
+NAMES = sorted(path.stem for path in (CONF / "model").glob("*.yaml") if path.stem != "own")
 
 
 @pytest.fixture(params=NAMES)
