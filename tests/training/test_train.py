@@ -40,7 +40,8 @@ def test_a_run_folder_holds_what_it_should(toy_run):
 @pytest.mark.parametrize("batch", [1, 4, 16])
 def test_any_batch_size_trains(tmp_path, small, batch):
     overrides = ["model=plus_cgm", "model.head_width=8", f"recipe.batch_size={batch}"]
-    run = train(tmp_path / "runs", *small, *QUICK, "recipe.steps=2", *overrides)
+    recipe = ["recipe.steps=2", "recipe.crop=[64,64]"]
+    run = train(tmp_path / "runs", *small, *QUICK, *recipe, *overrides)
     assert info(run)["state"] == "finished"
 
 
@@ -125,7 +126,7 @@ def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, small):
 )
 def test_a_mistake_is_refused_in_a_line_before_any_work(tmp_path, override, expected):
     message = refusal("train", override, f"out={tmp_path}/runs")
-    assert expected in message and len(message.splitlines()) <= 2
+    assert expected in message and len(message.splitlines()) <= 2 and "overrides" not in message
     assert not (tmp_path / "runs").exists()
 
 

@@ -5,7 +5,7 @@ import os
 import platform
 from functools import cache
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 @cache
@@ -43,5 +43,5 @@ def keep_freed_memory() -> None:
     """glibc hands large blocks back at once, and faulting them in again is a quarter of a step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**25)  # keeping larger ones too fragments the heap
         libc.mallopt(M_TRIM_THRESHOLD, 2**30)

@@ -20,6 +20,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 CUSTOM_PIXELS = 512 * 512  # a user's larger photos are scaled down to this area
 PASSES = 15  # over every training pixel, when the number of steps follows from the data
 LEAST_STEPS, MOST_STEPS = 300, 40_000
+DEEPEST_STRIDE = 32
 
 
 class Recipe(Settings):
@@ -139,6 +140,11 @@ def complete(job: Job, dataset: Dataset) -> Job:
     seen = recipe.stretch or size
     side = max(64, min(min(seen), max(256, min(seen) // 2)) // 32 * 32)
     crop = recipe.crop or (side, side)
+    if recipe.batch_size == job.processes and max(crop) <= DEEPEST_STRIDE:
+        raise UserError(
+            f"recipe.crop={list(crop)} leaves BatchNorm one value in a batch of one image. "
+            "Use a larger crop or recipe.batch_size."
+        )
     needed = PASSES * len(samples) * math.prod(seen) / (recipe.batch_size * math.prod(crop))
     steps = recipe.steps or int(np.clip(round(needed, -2), LEAST_STEPS, MOST_STEPS))
     words = re.findall(

@@ -22,7 +22,8 @@ from braidseg.training.config import Job
 TRAINING_CODE = (
     "models/*.py",
     "training/fit.py", "training/module.py", "training/losses.py", "training/optimisers.py",
-    "training/config.py", "data/datamodule.py", "data/transforms.py", "data/masks.py",
+    "training/config.py", "training/convolution.py",
+    "data/datamodule.py", "data/transforms.py", "data/masks.py",
     "data/layouts/labelme.py", "data/layouts/coco.py", "evaluation/scores.py",
     "inference/upsample.py", "images.py", "scaling.py",
 )  # fmt: skip

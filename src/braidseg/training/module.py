@@ -14,6 +14,7 @@ from braidseg.evaluation.scores import Confusion, summarise
 from braidseg.inference.upsample import to_labels
 from braidseg.labels import LabelSet
 from braidseg.models.layers import Normalise, Output, as_output
+from braidseg.training.convolution import quick_gradients
 from braidseg.training.losses import SegmentationLoss
 from braidseg.training.optimisers import OptimiserFactory, schedule
 
@@ -73,7 +74,8 @@ class SegmentationModule(LightningModule):
         self.previews: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def forward(self, rgb: Tensor) -> Output:
-        return as_output(self.network(self.normalise(rgb)))
+        with quick_gradients(rgb.device):
+            return as_output(self.network(self.normalise(rgb)))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.make_optimiser(self.network)

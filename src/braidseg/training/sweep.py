@@ -15,32 +15,30 @@ from omegaconf.errors import OmegaConfBaseException
 
 from braidseg.errors import UserError, first_line, say, suggest
 from braidseg.files import json_hash
+from braidseg.spec import read_spec
 from braidseg.training.overrides import CONF, explain, prepare
 
-_reported: set[str] = set()
-
-
-class JobFailed(UserError):
-    """Hydra runs the rest of a sweep, then raises the first of these."""
+_failures: set[str] = set()
+_sweep_process: int | None = None
 
 
 def train(arguments: list[str]) -> None:
+    global _sweep_process
     flags, overrides = prepare(arguments)
     if not any(re.match(r"\+*sweep=", override) for override in overrides):
         overrides.append(f"sweep=sweep-{json_hash(sorted(overrides))[:8]}")
     os.environ["HYDRA_FULL_ERROR"] = "1"  # hands us its errors, to word them
     command, sys.argv = sys.argv, ["braidseg train", *overrides, *flags]
-    _reported.clear()
+    _sweep_process = os.getpid()
+    _failures.clear()
     try:
         hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
-    except JobFailed as error:
-        if str(error) not in _reported:  # it ran in another process
-            raise
-        raise SystemExit(1) from None
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error)) from None
     finally:
         sys.argv = command
+    if _failures:
+        raise SystemExit(1)
 
 
 def run_job(config: DictConfig) -> None:
@@ -57,10 +55,11 @@ def run_job(config: DictConfig) -> None:
         message = traceback.format_exc()
     else:
         return
-    if message not in _reported:  # a wrong root is the same mistake in every job
-        _reported.add(message)
+    if message not in _failures:  # a wrong root is the same mistake in every job
+        _failures.add(message)
         say(message)
-    raise JobFailed(message)
+    if os.getpid() != _sweep_process:  # a launcher's worker: Hydra carries the error back
+        raise UserError(message)
 
 
 def _resolved(config: DictConfig) -> dict[str, Any]:
@@ -73,7 +72,21 @@ def _resolved(config: DictConfig) -> dict[str, Any]:
     name, target = HydraConfig.get().runtime.choices["model"], str(values["model"].get("_target_"))
     if (CONF / "model" / f"{name}.yaml").exists() and not target.startswith("braidseg.models."):
         name = target.rpartition(".")[2]
-    return {"name": name} | values
+    return {"name": name} | values | _network_of_init(values["init"])
+
+
+def _network_of_init(init: str | None) -> dict[str, Any]:
+    """Fine-tuning keeps the earlier run's network, unless the command chooses one."""
+    from braidseg.inference.loading import model_file
+    from braidseg.models.build import OWN_NETWORKS
+
+    overrides = HydraConfig.get().overrides.task
+    if not init or any(re.match(r"\+*(model|backbone|experiment)\b", word) for word in overrides):
+        return {}
+    spec = read_spec(model_file(Path(str(init)).expanduser()))
+    # Code from outside is run only if the user names it.
+    is_ours = spec.architecture.get("_target_") in OWN_NETWORKS
+    return {"name": spec.name, "model": spec.architecture} if is_ours else {}
 
 
 def register_resolvers() -> None:
