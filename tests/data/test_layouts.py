@@ -138,6 +138,7 @@ def test_every_broken_file_is_named_at_once(tmp_path):
         ("classes.txt", "1: the thing\n0: ground"),
         ("_classes.csv", "Pixel Value, Class\n0, ground\n1, the thing"),
         ("_classes.csv", '\ufeffMy set\r\nCLASS;pixel value\r\n"the thing";1\r\n;\r\nground;0\r\n'),
+        ("classes.csv", "Pixel Value\tClass\n0\tground\n\n1\tthe thing"),
         ("class_dict.csv", "name,r,g,b\nground,0,0,0\nthe thing,1,1,1"),
     ],
 )
@@ -220,3 +221,42 @@ def test_coco_polygons_and_run_lengths(tmp_path):
     assert dataset(tmp_path).labels.names == ("background", "big", "small")
     assert names(tmp_path) == {"train": ["a b"], "val": ["a b"]}
     np.testing.assert_equal(labels_of(tmp_path), [expected] * 2)
+
+
+@pytest.mark.parametrize(("label", "x"), [("a", float("nan")), ("a", None), ("a", 1e12), (" ", 1)])
+def test_a_broken_point_or_label_is_refused_by_file(tmp_path, label, x):
+    points = [[x, 1], [20, 2], [9, 20]]
+    labelme = {"shapes": [{"label": label, "points": points}], "imageHeight": 48, "imageWidth": 64}
+    coco = {
+        "images": [{"id": 1, "file_name": "x.jpg", "height": 48, "width": 64}],
+        "categories": [{"id": 1, "name": label}],
+        "annotations": [{"image_id": 1, "category_id": 1, "segmentation": [[x, 1, 20, 2, 9, 20]]}],
+    }
+    save(photo(0), tmp_path / "x.jpg")
+    for document in (labelme, coco):
+        (tmp_path / "x.json").write_text(json.dumps(document))
+        assert "x.json" in refusal("check", tmp_path)
+
+
+@pytest.mark.parametrize("line", ["{}", "{}.png", "C:\\old\\images\\{}.png masks\\{}.png"])
+def test_lists_of_images_make_the_splits(tmp_path, line):
+    make_folders(tmp_path, [MASK] * 5)
+    lists = {"train": ["000", "003"], "val": ["001"], "test": ["002"]}
+    for split, stems in lists.items():
+        (tmp_path / f"{split}.txt").write_text("\r\n".join(line.format(s, s) for s in stems))
+    assert names(tmp_path) == {k: [f"images/{s}" for s in stems] for k, stems in lists.items()}
+    assert "004.png is in no split" in dataset(tmp_path).messages("warning")[0]
+    (tmp_path / "val.txt").write_text("000\n009")
+    said = refusal("check", tmp_path, "data.size=[64,64]")
+    assert "in both" in said and "lists 009" in said
+
+
+def test_own_classes_in_vocs_folders(tmp_path):
+    (make_voc(tmp_path) / "classes.txt").write_text("0 wall\n1 crack\n15 rust")
+    assert dataset(tmp_path).refuse_if_broken().labels.names == ("wall", "crack", "rust")
+
+
+def test_twelve_bit_photos_are_not_read_as_black(tmp_path):
+    make_folders(tmp_path, [MASK])
+    save(photo(0)[..., 0].astype(np.uint16) * 16, tmp_path / "images/000.png")
+    assert "12 bits" in refusal("check", tmp_path)

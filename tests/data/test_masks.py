@@ -162,3 +162,23 @@ def test_a_colour_survives_being_shown_and_typed(colour):
         == parse_value("#{:02x}{:02x}{:02x}".format(*colour))
         == value
     )
+
+
+@pytest.mark.parametrize("values", [(0, 1, 2), (1, 2, 3), (0, 128, 255)])
+def test_names_in_order_fit_the_values_in_order(tmp_path, values):
+    root = make_folders(tmp_path, [blocks(values)])
+    np.testing.assert_equal(labels_of(root, classes=["a", "b", "c"]), [blocks((0, 1, 2))])
+
+
+def test_names_without_the_background_are_told_so(tmp_path):
+    root = make_folders(tmp_path, [blocks((0, 1, 2))])
+    assert "leave out the background" in dataset(root, classes=["a", "b"]).messages("error")[0]
+    merged = {"ground": "background", "thing": ["class_1", "class_2"]}
+    np.testing.assert_equal(labels_of(root, classes=merged), [blocks((0, 1, 1))])
+
+
+def test_masks_of_ones_beside_masks_of_white(tmp_path):
+    root = make_folders(tmp_path, [SHAPE, SHAPE, SHAPE * 255])
+    assert "foreground:[1,255]" in dataset(root).messages("error")[0]
+    both = {"background": 0, "foreground": [1, 255]}
+    np.testing.assert_equal(labels_of(root, classes=both), [SHAPE] * 3)

@@ -206,3 +206,13 @@ def test_classes_are_matched_by_name(tmp_path):
     assert one["confusion"] == two["confusion"]
     (roots[1] / "classes.txt").write_text("fox\ncat")
     assert "Only in the data: fox" in refusal("evaluate", run, roots[1], "--trust-code")
+
+
+def test_a_new_folder_is_scored_on_all_that_the_run_did_not_train_on(tmp_path, small):
+    run = train(tmp_path / "runs", *TINY, *small)
+    other = make_folders(tmp_path / "other", [blocks()] * 12)  # five of them are the run's
+    trained_on = len(json.loads((run / "split.json").read_text())["train"])
+    words = ["evaluate", run, other, "--json", "--trust-code"]
+    assert cli(*words).json["images"] == 12 - trained_on
+    assert cli(*words, "--split", "all").json["images"] == 12
+    assert "--split all" in cli("score", other / "masks", other).err

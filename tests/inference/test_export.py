@@ -51,6 +51,12 @@ def test_a_fixed_size_export(toy_run, tmp_path, scene):
     assert segmenter(scene[:50]).shape == (50, 128)
 
 
+def test_a_fixed_size_says_what_it_costs(toy_run, tmp_path):
+    said = cli("export", toy_run, "--out", tmp_path / "small.onnx", "--size", "32x32").out
+    miou = json.loads((toy_run / "metrics.json").read_text())["val"]["miou"]
+    assert f"mIoU {100 * miou:.2f} becomes" in said and "(-" in said
+
+
 def test_int8_is_small_and_close(toy_run, toy_export, toy, tmp_path):
     cli("export", toy_run, "--out", tmp_path / "int8.onnx", "--int8")
     assert (tmp_path / "int8.onnx").stat().st_size < 0.4 * toy_export.stat().st_size

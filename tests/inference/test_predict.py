@@ -150,6 +150,23 @@ def test_a_video_keeps_its_frames_duration_and_sound(tmp_path, predict, name, op
     assert (results[-1] == blocks(size=options.get("size", (48, 64)))).mean() > 0.97
 
 
+def test_a_video_keeps_the_shape_of_its_pixels(tmp_path, predict):
+    with av.open(str(tmp_path / "tape.ts"), "w") as container:
+        video = container.add_stream("libx264", 25, width=64, height=48)
+        video.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        frames = [av.VideoFrame.from_ndarray(photo(n), "rgb24") for n in range(5)]
+        container.mux([packet for frame in (*frames, None) for packet in video.encode(frame)])
+    predict(tmp_path / "tape.ts")
+    with av.open(str(tmp_path / "out/overlays/tape.mp4")) as container:
+        assert container.streams.video[0].sample_aspect_ratio == Fraction(4, 3)
+
+
+def test_a_second_run_is_not_taken_for_an_input(tmp_path, predict):
+    save(photo(0), tmp_path / "run/samples/a.jpg")
+    (tmp_path / "run/run.json").write_text("{}")
+    assert "is a run" in predict(tmp_path / "run", status=1).err
+
+
 def test_a_phone_video_is_turned_upright_once(tmp_path, predict):
     import cv2
 

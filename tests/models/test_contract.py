@@ -14,13 +14,10 @@ from braidseg.models.build import build_network
 from braidseg.models.weights import load_network, save_weights
 from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec
-from braidseg.training.overrides import CONF
-from braidseg.training.sweep import named_architecture
-
-NAMES = sorted(path.stem for path in (CONF / "model").glob("*.yaml") if path.stem != "own")
+from braidseg.training.sweep import model_names, named_architecture
 
 
-@pytest.fixture(params=NAMES)
+@pytest.fixture(params=model_names())
 def model(request):
     architecture = named_architecture(
         request.param, "resnet18" if "aspp" in request.param else None

@@ -35,6 +35,7 @@ def test_a_run_folder_holds_what_it_should(toy_run):
     assert history["loss"].iloc[-1] < 0.7 * history["loss"].iloc[0]
     (row,) = braidseg.read_runs(toy_run.parent).to_dict("records")
     assert row["miou"] == pytest.approx(history["val_miou"].max(), abs=0.01)
+    assert "plus_aafm (model.head_width=32)" in cli("report", toy_run).out
 
 
 @pytest.mark.parametrize("batch", [1, 4, 16])

@@ -21,7 +21,7 @@ app = typer.Typer(
 Model = Annotated[Path, Argument(help="A run folder, its model.safetensors, or an export.")]
 Data = Annotated[str, Argument(help="A dataset folder, or toy, camvid or voc.")]
 Overrides = Annotated[list[str] | None, Argument(help="data.KEY=VALUE, as for train.")]
-Split = Annotated[str, Option(help="train, val or test.")]
+Split = Annotated[str, Option(help="train, val, test or all.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Backend = Annotated[str | None, Option(help="torch, onnxruntime or openvino.")]
 Size = Annotated[str | None, Option(metavar="HxW", help="The input size, as in 512x1024.")]
@@ -117,7 +117,7 @@ def score(
 @app.command()
 def report(
     runs: Annotated[list[Path], Argument(help="Run folders, or folders of runs.")],
-    split: Split = "val",
+    split: Annotated[str, Option(help="train, val or test.")] = "val",
     out: Annotated[Path | None, Option(help="Also write a page, tables and figures here.")] = None,
 ) -> None:
     """Compare runs."""
@@ -200,7 +200,7 @@ def export(
     print(
         f"Wrote {out}. On {check.images} val images ({check.backend}, {check.precision}), "
         f"{check.agreement:.2%} of pixels agree with the run; mIoU {before:.2f} "
-        f"becomes {after:.2f} ({after - before:+.2f})."
+        f"becomes {after:.2f} ({after - before:+.2f}){f' at {size}' if size else ''}."
     )
 
 

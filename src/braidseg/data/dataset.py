@@ -19,6 +19,7 @@ from braidseg.files import json_hash
 from braidseg.labels import IGNORE, LabelSet
 
 BENCHMARKS = ("camvid", "cityscapes", "voc")
+EVERYTHING = "all"  # in place of a split
 SHOWN_PROBLEMS = 30
 
 
@@ -38,8 +39,10 @@ class Dataset:
         return self.encoding.labels
 
     def samples(self, split: str) -> list[Sample]:
+        if split == EVERYTHING:
+            return [sample for samples in self.splits.values() for sample in samples]
         if split not in SPLITS:
-            raise UserError(f"There is no split {split!r}. {suggest(split, SPLITS)}")
+            raise UserError(f"There is no split {split!r}. {suggest(split, [*SPLITS, EVERYTHING])}")
         if split not in self.splits:
             raise UserError(f"{self.root} has no {split} images, only {shortlist(self.splits)}.")
         return self.splits[split]
@@ -72,11 +75,9 @@ class Dataset:
 
     def fingerprint(self, splits: Iterable[str] = ("train", "val")) -> str:
         """A hash of the splits' contents, in order, and of how they are read."""
+        members = self.splits | {EVERYTHING: self.samples(EVERYTHING)}
         contents = [
-            [
-                [self.facts[s].image_hash, self.facts[s].mask_hash]
-                for s in self.splits.get(split, [])
-            ]
+            [[self.facts[s].image_hash, self.facts[s].mask_hash] for s in members.get(split, [])]
             for split in splits
         ]
         return json_hash([contents, self.labels.names, sorted(self.encoding.table.items())])
@@ -137,6 +138,12 @@ def examine(root: Path, listing: Listing, options: DataOptions, for_run: bool) -
 
     facts = {sample: seen for sample, seen in surveyed.items() if not seen.errors}
     given = {split: [s for s in found if s in facts] for split, found in listing.splits.items()}
+    if facts and all(seen.dim for seen in facts.values()):
+        message = (
+            f"The 16-bit photos in {root} use at most 12 bits, so they are read as nearly black. "
+            "Stretch them to the full range, or save them with 8 bits."
+        )
+        problems.append(Problem(message))
     groups = copies(facts)
     splits = {split: given[split] for split in SPLITS if given.get(split)}
     if for_run or not listing.layout.startswith(BENCHMARKS):

@@ -70,7 +70,8 @@ def decide(
     names_colours = any("#" in str(values) for values in wanted.values())
     by_colour = listing.by_colour or names_colours or palettes_are_colours(facts.values())
     found = Found(facts, by_colour)
-    ignored = {v for item in _as_list(options.ignore) for v in _resolve(item, listing, "ignore")}
+    known = listing.classes or _inferred(found, set())
+    ignored = {v for item in _as_list(options.ignore) for v in _resolve(item, known, "ignore")}
     ignored |= set(listing.ignored)
 
     problems: list[Problem] = []
@@ -105,15 +106,13 @@ def _as_list(items: list[Value] | Value) -> list[Value]:
     return items if isinstance(items, list) else [items]
 
 
-def _resolve(item: Value, listing: Listing, key: str) -> tuple[int, ...]:
-    for entry in listing.classes:
+def _resolve(item: Value, known: list[MaskClass], key: str) -> tuple[int, ...]:
+    for entry in known:
         if isinstance(item, str) and entry.name.casefold() == item.casefold():
             return entry.values
     if (value := parse_value(item)) is not None:
         return (value,)
-    advice = 'Give a mask value, such as 3 or "#ff0000".'
-    if listing.classes:
-        advice = suggest(str(item), (entry.name for entry in listing.classes))
+    advice = suggest(str(item), (entry.name for entry in known))
     raise UserError(f"data.{key} names {item!r}, which is not a class of this dataset. {advice}")
 
 
@@ -124,9 +123,10 @@ def _chosen(
     ignored: set[int],
 ) -> list[MaskClass]:
     if isinstance(wanted, dict):
+        known = listing.classes or _inferred(found, ignored)
         classes = [
             MaskClass(
-                name, tuple(v for i in _as_list(items) for v in _resolve(i, listing, "classes"))
+                name, tuple(v for i in _as_list(items) for v in _resolve(i, known, "classes"))
             )
             for name, items in wanted.items()
         ]
@@ -177,15 +177,21 @@ def _named_in_order(
 
 
 def _fitted(classes: list[MaskClass], found: Found, ignored: set[int]) -> list[MaskClass]:
-    """Names listed for ids 0 and 1 also fit masks that are black and white, or black on clear."""
-    if [entry.values for entry in classes] != [(0,), (1,)]:
+    """Names listed in id order also fit masks that count from 1, or use greys made to be seen."""
+    if [entry.values for entry in classes] != [(i,) for i in range(len(classes))]:
         return classes
-    if found.values == {0, TRANSPARENT}:
-        return [replace(classes[0], values=(TRANSPARENT,)), replace(classes[1], values=(0,))]
-    values = ({0, 255} if found.soft_edged else found.values) - ignored - {0, TRANSPARENT}
-    if values and values <= set(WHITES):
-        return [classes[0], replace(classes[1], values=tuple(sorted(values)))]
-    return classes
+    values = ({0, 255} if found.soft_edged else found.values) - ignored
+    objects = sorted(values - {0, TRANSPARENT})
+    meanings = [entry.values for entry in classes]
+    if len(classes) == 2 and values == {0, TRANSPARENT}:  # black on a clear canvas
+        meanings = [(TRANSPARENT,), (0,)]
+    elif len(classes) == 2 and objects and set(objects) <= set(WHITES):
+        meanings = [(0,), tuple(objects)]
+    elif values - {IGNORE} == set(range(1, len(classes) + 1)):
+        meanings = [(i + 1,) for i in range(len(classes))]
+    elif len(objects) == len(classes) - 1 and all(SMALL_ID <= v < COLOUR for v in objects):
+        meanings = [(value,) for value in (0, *objects)]
+    return [replace(c, values=meaning) for c, meaning in zip(classes, meanings, strict=True)]
 
 
 def _inferred(found: Found, ignored: set[int]) -> list[MaskClass]:

@@ -7,6 +7,7 @@ A grey or an id is itself, whether stored in one channel or as (k, k, k).
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,6 +19,7 @@ from braidseg.labels import Colour
 
 COLOUR = 1 << 24  # set in the value of every colour that is not a grey
 TRANSPARENT = 1 << 25
+MAX_COORDINATE = 10**6
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,12 @@ def _two_levels(image: Image.Image, path: Path) -> np.ndarray:
             "class ids beyond repair. Export the masks again as PNG."
         )
     return np.where(grey < 128, np.uint8(0), np.uint8(255))
+
+
+def check_coordinates(numbers: list[Any]) -> None:
+    """pycocotools walks along each edge, so it never returns from one that ends at NaN."""
+    if not (np.abs(np.array(numbers, float)) < MAX_COORDINATE).all():
+        raise ValueError("a point is not a number, or lies far outside its image")
 
 
 def count_values(values: np.ndarray) -> dict[int, int]:

@@ -17,7 +17,7 @@ from braidseg.files import cache_dir, file_hash, json_hash, write_text
 from braidseg.images import open_image, to_rgb, upright_size
 
 MAX_VALUES = 4096  # in one mask; more is a photo
-CACHE_VERSION = 1  # raise it when the same files would give other facts
+CACHE_VERSION = 2  # raise it when the same files would give other facts
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Facts:
     solid: list[int] = field(default_factory=list)
     colours: list[int] | None = None  # in a palette file, the colour of each of `values`
     jpeg_mask: bool = False
+    dim: bool = False  # a 16-bit photo that uses at most 12 of its bits
 
     def histogram(self, by_colour: bool) -> dict[int, int]:
         histogram: dict[int, int] = {}
@@ -84,7 +85,9 @@ def _examine(sample: Sample) -> Facts:
         with open_image(sample.image) as image:
             size = upright_size(image)
             image.draft(None, (64, 64))  # still reads every byte of a JPEG
-            facts.thumbnail = thumbnail(to_rgb(image))
+            rgb = to_rgb(image)
+            facts.thumbnail = thumbnail(rgb)
+            facts.dim = image.mode.startswith("I") and bool(rgb.max() < 16)
         facts.size, facts.image_hash = size, file_hash(sample.image)
     except UserError as error:
         facts.errors.append(str(error))

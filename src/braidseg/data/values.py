@@ -33,7 +33,10 @@ class Found:
         self.values = set(self.files)
         self.coloured = any(COLOUR <= value < TRANSPARENT for value in self.solid | self.common)
         self.soft_edged = (
-            self.solid == {0, 255} and len(self.values) > 10 and max(self.values) == 255
+            0 in self.solid
+            and self.solid <= {0, 255}
+            and len(self.values) > 10
+            and max(self.values) == 255
         )
 
 
@@ -59,6 +62,14 @@ def ambiguous_white(found: Found, ignored: set[int]) -> list[Problem]:
     if not strays or 2 * sum(values <= {0, IGNORE} for values in white) <= len(white):
         return []
     files = sorted({path for value in strays for path in found.files[value]})
+    if strays == [1] and not set(files) & set(found.files[IGNORE]):
+        message = (
+            f"{len(files)} masks hold 0 and 1, as {files[0]} does, and {len(white)} hold 0 and "
+            f"255, as {found.files[IGNORE][0]} does.\nIf both mean the object, add "
+            "'data.classes={background:0,foreground:[1,255]}'; if 255 marks pixels to ignore, "
+            f"add {_ignore_override([*ignored, IGNORE])}"
+        )
+        return [Problem(message)]
     return [
         Problem(
             f"Most masks hold only 0 and 255, but {len(files)} also hold "
@@ -79,11 +90,14 @@ def unknown_values(found: Found, table: dict[int, int], ignored: list[int]) -> l
         unknown = {value: count for value, count in histogram.items() if value not in table}
         wrong = sorted(v for v in unknown if not found.coloured or v in found.solid)
         if wrong:
+            advice = "Correct"
+            if is_range and wrong == [len(allowed)]:
+                advice = "If your class names leave out the background, put it first. Else correct"
             problems.append(
                 Problem(
                     f"{path} holds the value {show_values(wrong[:5], ', ')}, "
                     f"but the classes are {known}. "
-                    f"Correct the mask, or add {_ignore_override([*ignored, *wrong[:5]])}"
+                    f"{advice} the mask, or add {_ignore_override([*ignored, *wrong[:5]])}"
                 )
             )
         elif unknown:

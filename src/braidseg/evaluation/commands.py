@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from braidseg.data.dataset import Dataset, open_dataset
+from braidseg.data.dataset import EVERYTHING, Dataset, open_dataset
 from braidseg.data.options import DataOptions, validated
 from braidseg.data.sources import find_root
 from braidseg.errors import UserError
 from braidseg.evaluation.evaluate import predictor, score_split
 from braidseg.evaluation.mask_folder import read_predictions
-from braidseg.evaluation.model_data import open_for_model
+from braidseg.evaluation.model_data import open_for_model, say_what_is_held_out
 from braidseg.evaluation.record import record
 from braidseg.evaluation.robustness import robustness
 from braidseg.evaluation.submission import write_submission
@@ -52,9 +52,10 @@ def _open(model: Path, data: str, scoring: Scoring) -> tuple[Segmenter, Dataset]
 def evaluate_model(
     model: Path, data: str, scoring: Scoring, save: bool, with_robustness: bool
 ) -> dict[str, Any]:
-    if save and (not model.is_dir() or scoring.flip or scoring.scales != [1] or scoring.backend):
+    is_plain = not (scoring.flip or scoring.backend) and scoring.scales == [1]
+    if save and not (model.is_dir() and is_plain and scoring.split != EVERYTHING):
         raise UserError(
-            "--save takes a run folder, and no --flip, --scales or --backend: "
+            "--save takes a run folder and one split, and no --flip, --scales or --backend: "
             "a report compares only scores that were made alike."
         )
     segmenter, dataset = _open(model, data, scoring)
@@ -85,4 +86,5 @@ def submit(model: Path, data: str, scoring: Scoring, archive: Path) -> None:
 def score_masks(masks: Path, data: str, split: str, overrides: dict[str, Any]) -> dict[str, Any]:
     options = validated(DataOptions, overrides, "data.")
     dataset = open_dataset(find_root(data), options).refuse_if_broken()
+    say_what_is_held_out(dataset, split)
     return score_split(read_predictions(masks, dataset, split), dataset, split).metrics

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from braidseg.data.dataset import Dataset
 from braidseg.data.sources import find_root
 from braidseg.errors import UserError, require, say
-from braidseg.evaluation.evaluate import spread_over
+from braidseg.evaluation.evaluate import miou_of, predictor, spread_over
 from braidseg.evaluation.model_data import open_for_model
 from braidseg.evaluation.scores import Confusion, class_iou, mean
 from braidseg.files import atomic
@@ -40,7 +40,7 @@ class ExportCheck:
     backend: str
     precision: str
     agreement: float
-    run_miou: float
+    run_miou: float  # in the end, at the scale that the run trained for
     export_miou: float
 
 
@@ -54,9 +54,8 @@ def export(
         )
     if int8:
         require("nncf", "int8")
-    network, spec = load_network(weights, trust_code)
-    if size:
-        spec = replace(spec, input_size=InputSize(*size, exact=True))
+    network, trained = load_network(weights, trust_code)
+    spec = replace(trained, input_size=InputSize(*size, exact=True)) if size else trained
     dataset = open_for_model(_data_root(weights, data), spec, weights, "val", {})
     file = to_onnx(network, spec)
     reference = Segmenter(TorchBackend(network), spec)
@@ -78,6 +77,10 @@ def export(
         )
     with atomic(out) as temporary:
         temporary.write_bytes(contents)
+    if size:
+        as_trained = predictor(Segmenter(reference.backend, trained))
+        samples = spread_over(dataset.labelled("val"), CHECKED_IMAGES)
+        return replace(check, run_miou=miou_of(as_trained, dataset, samples))
     return check
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from braidseg.data.dataset import Dataset, examine
+from braidseg.data.dataset import EVERYTHING, Dataset, examine
 from braidseg.data.layouts.detect import list_dataset
 from braidseg.data.options import DataOptions, validated
 from braidseg.errors import UserError, say, shortlist
@@ -33,15 +33,34 @@ def open_for_model(
     record = RunFolder(model if model.is_dir() else model.parent).split()
     dataset = examine(root, listing, options, for_run=bool(record)).refuse_if_broken()
     dataset = _in_model_order(dataset, spec)
-    if not dataset.held_out or not record:
+    if not dataset.held_out or split == EVERYTHING or (split == "test" and split in dataset.splits):
         return dataset
-    as_trained = dataset.with_split(record)
-    if "train" in as_trained.splits or "val" in as_trained.splits:
+    if not record:
+        say_what_is_held_out(dataset, split)
+        return dataset
+    as_trained, pool = dataset.with_split(record), dataset.splits["train"] + dataset.splits["val"]
+    trained_on, validated_on = (as_trained.splits.get(side, []) for side in ("train", "val"))
+    new = len(pool) - len(trained_on) - len(validated_on)
+    if validated_on and 2 * new <= len(pool):
+        if new:
+            say(f"{new} images in {root} are new since the run, and are left out of its split.")
         return as_trained
-    if split == "test" and split in dataset.splits:
-        return dataset
-    say(f"{root} has no val split and none of the run's images, so all of it is scored.")
-    return replace(dataset, splits={split: dataset.splits["train"] + dataset.splits["val"]})
+    seen = set(trained_on)
+    unseen = [sample for sample in pool if sample not in seen]
+    if not unseen:
+        return as_trained
+    say(
+        f"{root} has no val split. The {len(unseen)} images that the run did not train on are used."
+    )
+    return replace(dataset, splits={"train": trained_on or unseen, split: unseen})
+
+
+def say_what_is_held_out(dataset: Dataset, split: str) -> None:
+    if dataset.held_out and split == "val":
+        say(
+            f"{dataset.root} has no val split, so {len(dataset.splits['val'])} held-out images are "
+            f"used. To score all {len(dataset.facts)}, add --split {EVERYTHING}."
+        )
 
 
 def _in_model_order(dataset: Dataset, spec: ModelSpec) -> Dataset:

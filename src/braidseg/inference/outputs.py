@@ -11,6 +11,7 @@ from braidseg.errors import UserError
 from braidseg.files import visible_files
 from braidseg.images import is_image
 from braidseg.inference.video import VIDEO_SUFFIXES
+from braidseg.run_folder import RunFolder
 
 KINDS = ("masks", "overlays", "mattes", "blurred")
 LEDGER = ".braidseg-predictions"
@@ -35,6 +36,10 @@ def find_inputs(given: Iterable[str], out: Path) -> list[Input]:
         if not path.exists() and (match := re.fullmatch(r"(?:camera:?)?(\d*)", text)):
             number = int(match[1] or 0)
             cameras.append(Input(number, f"camera{number}"))
+        elif RunFolder(path).exists():
+            raise UserError(
+                f"{text} is a run, not an input. If a pattern matches several, give one."
+            )
         elif path.is_dir():
             media = [
                 file

@@ -15,7 +15,10 @@ import numpy as np
 from braidseg.errors import UserError, first_line, require
 from braidseg.files import atomic
 
-VIDEO_SUFFIXES = {".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv"}
+VIDEO_SUFFIXES = {
+    *(".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv"),
+    *(".mts", ".m2ts", ".ts", ".3gp", ".flv", ".ogv", ".mxf"),
+}
 TICK = Fraction(1, 90000)
 MP4_SOUND = ("aac", "mp3", "mp3float", "ac3", "eac3", "alac")
 
@@ -25,6 +28,7 @@ class Frame:
     rgb: np.ndarray
     time: Fraction  # seconds
     duration: Fraction
+    pixel_shape: Fraction = Fraction(1)  # width over height; camcorders do not use squares
 
 
 def _open(path: Path) -> Any:
@@ -62,8 +66,9 @@ def read_frames(path: Path) -> Iterator[Frame]:
                 if start is None or (end is not None and start <= end[0]):
                     start = sum(end) if end else Fraction(0)
                 end = start, (frame.duration or 0) * stream.time_base or usual
-                upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                yield Frame(np.ascontiguousarray(upright), *end)
+                turns, shape = round(frame.rotation / 90), Fraction(stream.sample_aspect_ratio or 1)
+                upright = np.rot90(frame.to_ndarray(format="rgb24"), turns)
+                yield Frame(np.ascontiguousarray(upright), *end, 1 / shape if turns % 2 else shape)
         indexed = "mp4" in container.format.name
         if end is None or (indexed and packets < len(stream.index_entries)):
             raise UserError(f"{path} is cut off after {packets} frames. Copy it again.")
@@ -124,7 +129,7 @@ class VideoWriter:
         if not self.started:
             self.video.height, self.video.width = even.shape[:2]
             codec = self.video.codec_context
-            codec.framerate = 1 / timing.duration
+            codec.framerate, codec.sample_aspect_ratio = 1 / timing.duration, timing.pixel_shape
             # Untagged, players would take HD video for BT.709, and shift its colours.
             codec.colorspace, codec.color_range = 6, 1
             self.started = True

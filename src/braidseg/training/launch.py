@@ -22,6 +22,7 @@ from braidseg.training.config import Job, complete, open_data, parse_job
 from braidseg.training.identity import Identity, identify, versions
 from braidseg.training.machine import choose_hardware, is_first_process, outside_launcher
 from braidseg.training.signals import DeferredSignals
+from braidseg.training.sweep import model_names, named_architecture
 
 _described: set[str] = set()
 
@@ -156,6 +157,7 @@ def _freeze(run: RunFolder, job: Job, identity: Identity, dataset: Dataset) -> N
             steps=job.recipe.total_steps,
             seed=job.seed,
             name=job.name,
+            changed_in_model=_changed_in_model(job),
             dataset=dataset.root.resolve().name if job.data.name == "custom" else job.data.name,
             recipe=job.recipe.name,
             group=identity.group,
@@ -166,6 +168,14 @@ def _freeze(run: RunFolder, job: Job, identity: Identity, dataset: Dataset) -> N
             tracking_id=secrets.token_hex(6),
             training_seconds=0,
         )
+
+
+def _changed_in_model(job: Job) -> list[str]:
+    """The settings in which the network is not the one that its name stands for."""
+    if job.name not in model_names():
+        return []
+    stock = named_architecture(job.name, job.model.get("backbone"))
+    return [f"model.{k}" for k, v in job.model.items() if k != "pretrained" and v != stock.get(k)]
 
 
 def _train(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> None:

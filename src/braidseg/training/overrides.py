@@ -55,7 +55,7 @@ def data_overrides(arguments: list[str]) -> dict[str, Any]:
         if override.is_sweep_override():
             raise UserError(f"{word}: put several values in brackets, as in data.ignore=[3,4].")
         values[override.key_or_group.removeprefix("data.")] = override.value()
-    return values
+    return {k: v for k, v in values.items() if k not in ("size", "workers")}  # only train uses them
 
 
 def explain(error: Exception) -> str:

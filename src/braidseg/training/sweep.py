@@ -93,10 +93,13 @@ def register_resolvers() -> None:
     OmegaConf.register_new_resolver("either", lambda given, usual: given or usual, replace=True)
 
 
+def model_names() -> list[str]:
+    return sorted(path.stem for path in (CONF / "model").glob("*.yaml") if path.stem != "own")
+
+
 def named_architecture(name: str, backbone: str | None) -> dict[str, Any]:
     """What `model=NAME` builds, with random weights."""
-    names = [path.stem for path in (CONF / "model").glob("*.yaml") if path.stem != "own"]
-    if name not in names:
+    if name not in (names := model_names()):
         raise UserError(f"{name} is neither a path nor a model's name. {suggest(name, names)}")
     register_resolvers()
     model = OmegaConf.load(CONF / "model" / f"{name}.yaml")

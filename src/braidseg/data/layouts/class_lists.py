@@ -7,7 +7,7 @@ from pathlib import Path
 from braidseg.data.listing import MaskClass
 from braidseg.data.masks import colour_values
 from braidseg.errors import UserError
-from braidseg.files import read_lines
+from braidseg.files import read_lines, read_text
 
 NAME_LISTS = ("classes.txt", "labels.txt", "class_names.txt", "codes.txt")
 TABLES = ("_classes.csv", "classes.csv", "class_dict.csv")
@@ -18,6 +18,26 @@ RGB_COLUMNS = (("r", "g", "b"), ("red", "green", "blue"))
 
 def find(files: list[Path], names: tuple[str, ...]) -> list[Path]:
     return [path for path in files if path.name.lower() in names]
+
+
+def read_any(files: list[Path]) -> list[MaskClass]:
+    """The classes that any lists among `files` agree on; none if there is no list."""
+    readers = {NAME_LISTS: read_names, TABLES: read_table, ("labelmap.txt",): read_labelmap}
+    lists = {path: read(path) for names, read in readers.items() for path in find(files, names)}
+    classes: list[MaskClass] = next(iter(lists.values()), [])
+    for path, others in lists.items():
+        if set(others) != set(classes):
+            raise UserError(
+                f"{next(iter(lists))} and {path} list different classes. Make them agree."
+            )
+    return classes if any(c.colour for c in classes) else sorted(classes, key=lambda c: c.values)
+
+
+def class_name(label: object) -> str:
+    """A label from a JSON file, with its spacing tidied."""
+    if label is None or not str(label).strip():
+        raise ValueError("a label is empty")
+    return " ".join(str(label).split())
 
 
 def read_names(path: Path) -> list[MaskClass]:
@@ -42,9 +62,9 @@ def read_labelmap(path: Path) -> list[MaskClass]:
 
 def read_table(path: Path) -> list[MaskClass]:
     """Roboflow's `Pixel Value, Class`, or a name with r, g and b."""
-    lines = read_lines(path)
+    lines = read_text(path).splitlines()
     for start, line in enumerate(lines):
-        for delimiter in ",; ":
+        for delimiter in ",;\t":
             header = [cell.lower().replace("_", " ") for cell in _cells(line, delimiter)]
             name = next((column for column in NAME_COLUMNS if column in header), None)
             options = [*RGB_COLUMNS, *((column,) for column in ID_COLUMNS)]
@@ -58,7 +78,7 @@ def read_table(path: Path) -> list[MaskClass]:
 
 def _cells(line: str, delimiter: str) -> list[str]:
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
+    return [" ".join(cell.split()) for cell in cells]
 
 
 def _row(row: list[str], columns: list[int], path: Path) -> MaskClass:

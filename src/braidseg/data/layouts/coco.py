@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from braidseg.data.layouts.class_lists import class_name
 from braidseg.data.layouts.pairing import fold, split_of
 from braidseg.data.listing import SPLIT_NAMES, UNSPLIT, Listing, MaskClass, Sample
-from braidseg.data.masks import RawMask
+from braidseg.data.masks import RawMask, check_coordinates
 from braidseg.errors import UserError, first_line, shortlist
 from braidseg.files import json_hash, read_json
 from braidseg.images import MAX_PIXELS, is_image
@@ -46,6 +47,7 @@ class Annotations:
 
     def _encode(self, shape: Any) -> Any:
         if isinstance(shape, list):
+            check_coordinates([number for polygon in shape for number in polygon])
             return coco_mask.merge(coco_mask.frPyObjects(shape, *self.size))
         if tuple(shape["size"]) != self.size:
             raise ValueError(f"run lengths for {shape['size']} on an image of {list(self.size)}")
@@ -112,7 +114,7 @@ def _class_names(documents: list[dict[str, Any]]) -> dict[str, str]:
     for category in categories:
         key = _key(category["name"])
         if key in used or key not in parents:
-            names.setdefault(key, " ".join(str(category["name"]).split()))
+            names.setdefault(key, class_name(category["name"]))
     return names
 
 
@@ -143,6 +145,11 @@ def _annotated_images(
                 [IGNORE, [[x, y, x + w, y, x + w, y + h, x, y + h]]]
             )
             boxes += 1
+    listed = {str(entry["id"]) for entry in document["images"]}
+    if orphans := sorted(objects.keys() - listed):
+        listing.error(f"{path} labels image_id {shortlist(orphans)}, which its images lack.")
+    if empty := len(listed - objects.keys()):
+        listing.warn(f"{path} has no object for {empty} images, which count as all background.")
     if boxes and boxes == len(document["annotations"]):
         raise UserError(f"{path} holds only boxes. Export polygons or masks for segmentation.")
     if boxes:

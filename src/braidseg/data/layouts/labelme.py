@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from braidseg.data.layouts import class_lists
 from braidseg.data.layouts.pairing import fold, split_of
 from braidseg.data.listing import Listing, MaskClass, Sample
-from braidseg.data.masks import RawMask
+from braidseg.data.masks import RawMask, check_coordinates
 from braidseg.errors import UserError, first_line
 from braidseg.files import atomic, cache_dir, file_hash, json_hash, read_json
 from braidseg.images import MAX_PIXELS, is_image
@@ -51,6 +51,7 @@ class Shapes:
 def _paint(canvas: Image.Image, shape: dict[str, Any], value: int) -> None:
     draw = ImageDraw.Draw(canvas)
     points = [(float(x), float(y)) for x, y in shape["points"]]
+    check_coordinates(points)
     match shape.get("shape_type") or "polygon":
         case "polygon" | "oriented_rectangle":
             if len(points) > 2:  # a slip of the mouse leaves polygons with no area
@@ -92,11 +93,11 @@ def read(root: Path, files: list[Path], annotations: list[Path]) -> Listing:
             if is_labelme(document):
                 images[path] = _find_image(path, document, by_stem)
                 for label in (shape["label"] for shape in document["shapes"]):
-                    used.setdefault(_key(label), (" ".join(str(label).split()), path))
+                    used.setdefault(_key(label), (class_lists.class_name(label), path))
         except UserError as error:
             listing.error(str(error))
         except (KeyError, TypeError, ValueError):
-            listing.error(f"{path} has a broken shape or image. Save it again in Labelme.")
+            listing.error(f"{path} has a broken shape, label or image. Save it again in Labelme.")
 
     names = _class_names(files, used, listing)
     listing.classes = [MaskClass(name, (i,)) for i, name in enumerate(names.values())]

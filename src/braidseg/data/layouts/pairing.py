@@ -19,6 +19,7 @@ MASK_WORDS = {
     "groundtruth", "truth", "seg", "segmentation", "segmentations", "segmentationclass",
     "target", "targets", "trimaps",
 }  # fmt: skip
+SPLIT_WORDS = {"set", "data", "dataset", "split", "folder", "dir", "files", "samples"}
 _MASK_TAG = "|".join(sorted(MASK_WORDS))
 _MASK_STEM = re.compile(
     rf"(.+)[-_. ](?:{_MASK_TAG})|(?:{_MASK_TAG})[-_. ]?([\d_-].*)|(?:{_MASK_TAG})[-_. ](.+)"
@@ -56,7 +57,7 @@ def split_of(relative: Path) -> str:
     """The split that a file's folders name, the innermost first."""
     for folder in reversed(relative.parent.parts):
         words = [word for word in _words(folder) if word not in IMAGE_WORDS | MASK_WORDS]
-        if words and words[0] in SPLIT_NAMES and set(words[1:]) <= {"set", "data", "split"}:
+        if words and words[0] in SPLIT_NAMES and set(words[1:]) <= SPLIT_WORDS:
             return SPLIT_NAMES[words[0]]
     return UNSPLIT
 

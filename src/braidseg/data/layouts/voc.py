@@ -1,7 +1,10 @@
 """PASCAL VOC 2012 (Everingham et al.), with SBD's extra masks where they are present."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
+from braidseg.data.layouts import class_lists
 from braidseg.data.listing import SPLITS, Listing, MaskClass, MaskFile, Sample
 from braidseg.files import read_lines
 from braidseg.labels import IGNORE, Colour
@@ -27,8 +30,22 @@ CLASSES = [MaskClass(name, (i,), _colour(i)) for i, name in enumerate(NAMES)]
 def read(root: Path) -> Listing | None:
     for base in (root / "VOCdevkit" / "VOC2012", root / "VOC2012", root):
         if (base / "JPEGImages").is_dir() and (base / "ImageSets" / "Segmentation").is_dir():
-            return _read(base)
+            return _named(_read(base), base, sorted({*root.iterdir(), *base.iterdir()}))
     return None
+
+
+def _named(listing: Listing, base: Path, files: list[Path]) -> Listing:
+    """People also keep data of their own in VOC's folders."""
+    own = class_lists.read_any(files)
+    if own and not set(NAMES[1:]) <= {entry.name for entry in own}:
+        by_colour = any(entry.colour for entry in own)
+        return replace(listing, layout="pascal-folders", classes=own, by_colour=by_colour)
+    if not all(re.fullmatch(r"\d{4}_\d{6}", sample.name) for sample in listing.samples):
+        listing.warn(
+            f"{base} has PASCAL VOC's folders, so it gets VOC's 21 classes. If yours are others, "
+            "list them in a classes.txt there."
+        )
+    return listing
 
 
 def _read(base: Path) -> Listing:
