@@ -244,7 +244,7 @@ def test_lists_of_images_make_the_splits(tmp_path, line):
     lists = {"train": ["000", "003"], "val": ["001"], "test": ["002"]}
     for split, stems in lists.items():
         (tmp_path / f"{split}.txt").write_text("\r\n".join(line.format(s, s) for s in stems))
-    assert names(tmp_path) == {k: [f"images/{s}" for s in stems] for k, stems in lists.items()}
+    assert names(tmp_path) == lists
     assert "004.png is in no split" in dataset(tmp_path).messages("warning")[0]
     (tmp_path / "val.txt").write_text("000\n009")
     said = refusal("check", tmp_path, "data.size=[64,64]")

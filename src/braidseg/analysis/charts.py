@@ -54,7 +54,9 @@ def seeds_chart(study: Study) -> Figure:
         if gap:
             right.errorbar(100 * gap.mean, row, xerr=100 * (gap.margin or 0), fmt="o", color=colour)
     right.axvline(0, color="black", linewidth=0.8)
-    for axes, title in ((left, "mIoU of each seed"), (right, "Difference, with its 95% interval")):
+    has_intervals = any(g.difference and g.difference.margin for g in study.groups)
+    about = "with its 95% interval" if has_intervals else "from too few seeds for an interval"
+    for axes, title in ((left, "mIoU of each seed"), (right, f"Difference, {about}")):
         _tidy(axes, title, "")
         labels = [plain(group.label, 34) if axes is left else "" for group in study.groups]
         axes.set_yticks(range(len(labels)), labels, fontsize=9)
