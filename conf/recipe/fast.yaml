@@ -1,5 +1,5 @@
 name: fast
-steps: null # null: enough to see each training pixel about 15 times
+steps: null # null: enough to see each training pixel about 20 times
 batch_size: 8 # over all devices
 optimiser: muon # muon, adamw, adam or sgd
 lr: 0.006
@@ -14,7 +14,7 @@ flip: null # null: yes, unless a class name says left or right
 colour: 0.2 # strength of brightness, contrast, saturation and hue jitter
 rare_crops: 0.5 # the share of crops placed on a class drawn by its rarity
 
-class_weights: 0.5 # inverse frequency to this power; 0 is none
+class_weights: null # inverse frequency to this power; null is 0.5, or 0 for two classes
 dice: 1 # weight of the Dice loss
 hard_threshold: null # hard-pixel mining: pixels whose true class is less likely than this
 booster_weight: 1

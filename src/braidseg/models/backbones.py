@@ -1,5 +1,6 @@
 """Feature extractors from timm."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ def create_backbone(name: str, pretrained: bool | str, **options: Any) -> Any:
     """`pretrained` is true for the hub's weights, false for random ones, or a file of them."""
     import timm  # takes seconds, and most networks do without it
 
+    # It warns that the ImageNet classifier's weights go unused, which is the intent.
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
     # timm would also follow "hf-hub:..." wherever a stranger's weights file points it.
     if ":" in name or not timm.is_model(name):
         advice = suggest(name, timm.list_pretrained())

@@ -18,7 +18,7 @@ Side = Annotated[int, Field(ge=16, le=MAX_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 CUSTOM_PIXELS = 512 * 512  # a user's larger photos are scaled down to this area
-PASSES = 15  # over every training pixel, when the number of steps follows from the data
+PASSES = 20  # over every training pixel, when the number of steps follows from the data
 LEAST_STEPS, MOST_STEPS = 300, 40_000
 DEEPEST_STRIDE = 32
 
@@ -40,7 +40,7 @@ class Recipe(Settings):
     flip: bool | None
     colour: Share
     rare_crops: Share
-    class_weights: NonNegativeFloat
+    class_weights: NonNegativeFloat | None
     dice: NonNegativeFloat
     hard_threshold: Annotated[float, Field(gt=0, le=1)] | None
     booster_weight: NonNegativeFloat
@@ -152,6 +152,11 @@ def complete(job: Job, dataset: Dataset) -> Job:
     )
     flip = not {"left", "right"} & set(words) if recipe.flip is None else recipe.flip
 
+    # Dice balances two classes by itself; weights on top of it paint thin objects too thick.
+    usual_power = 0.5 if len(dataset.labels) > 2 else 0.0
+    power = usual_power if recipe.class_weights is None else recipe.class_weights
+    chosen = {"steps": steps, "crop": crop, "flip": flip, "class_weights": power}
+
     root = str(dataset.root.resolve()) if job.data.root else None
     model = dict(job.model)
     if isinstance(model.get("pretrained"), str):
@@ -161,6 +166,6 @@ def complete(job: Job, dataset: Dataset) -> Job:
             "model": model,
             "init": job.init and str(Path(job.init).expanduser().resolve()),
             "data": job.data.model_copy(update={"size": size, "root": root}),
-            "recipe": recipe.model_copy(update={"steps": steps, "crop": crop, "flip": flip}),
+            "recipe": recipe.model_copy(update=chosen),
         }
     )

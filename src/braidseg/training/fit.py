@@ -64,7 +64,7 @@ def build(
     assert recipe.crop is not None and recipe.flip is not None, "set by `complete`"
     pixels = dataset.pixel_counts(dataset.labelled("train")).sum(0)
     loss = SegmentationLoss(
-        class_weights(pixels, recipe.class_weights),
+        class_weights(pixels, recipe.class_weights or 0),
         recipe.loss_stride,
         recipe.dice,
         recipe.hard_threshold,
