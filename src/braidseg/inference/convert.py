@@ -51,6 +51,7 @@ def to_onnx(network: nn.Module, spec: ModelSpec) -> OnnxFile:
 
 def quantise(file: OnnxFile, scaled_images: list[np.ndarray]) -> OnnxFile:
     require("nncf", "int8")
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF looks for CUDA
     with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         import nncf
 
