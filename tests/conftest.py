@@ -40,6 +40,7 @@ def toy_run(tmp_path_factory):
         "recipe.val_every=30",
         "recipe.crop=[64,64]",
         "recipe.batch_size=4",
+        "trainer.precision=32",
     ]
     return train(
         tmp_path_factory.mktemp("toy_run"), "model=plus_aafm", "model.head_width=32", *recipe

@@ -54,6 +54,7 @@ def fake(toy_run, tmp_path):
             files["run"] |= {
                 "name": name,
                 "seed": seed,
+                "changed_in_model": [],
                 "group": str((name, settings, changes)),
                 **changes,
             }

@@ -59,12 +59,11 @@ def test_help_reports_and_exports_need_no_torch(toy_run, toy_export, toy, tmp_pa
 
 
 @pytest.mark.slow
-def test_nothing_calls_home(tmp_path, small):
+def test_nothing_calls_home(tmp_path, small, toy_run):
     trained = watched(
         "train", *small, *TINY, "logger=wandb", "logger.offline=true", f"out={tmp_path}/runs"
     )
-    (run,) = runs_in(tmp_path / "runs")
-    exported = watched("export", run, "--int8", "--out", tmp_path / "a.onnx", "--trust-code")
+    exported = watched("export", toy_run, "--int8", "--out", tmp_path / "a.onnx")
     for seen in (trained, exported):
         assert seen["calls"] == "[]" and "openvino_telemetry" not in seen["modules"]
         assert seen["environment"].items() >= SWITCHES.items()

@@ -52,7 +52,7 @@ def test_a_fixed_size_export(toy_run, tmp_path, scene):
 
 
 def test_a_fixed_size_says_what_it_costs(toy_run, tmp_path):
-    said = cli("export", toy_run, "--out", tmp_path / "small.onnx", "--size", "32x32").out
+    said = cli("export", toy_run, "--out", tmp_path / "small.onnx", "--size", "64x80").out
     miou = json.loads((toy_run / "metrics.json").read_text())["val"]["miou"]
     assert f"mIoU {100 * miou:.2f} becomes" in said and "(-" in said
 
