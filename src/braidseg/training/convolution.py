@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
 LARGE_MAP = 2**19  # values for one image; below it the two layouts take the same time
@@ -29,7 +30,7 @@ class _Convolution(torch.autograd.Function):
         of_input = torch.ops.aten.convolution_backward(
             gradient, x, weight, None, *context.geometry, False, [0, 0], 1, [True, False, False]
         )[0]
-        of_weight = torch.nn.grad.conv2d_weight(
+        of_weight = conv2d_weight(
             x.contiguous(), weight.shape, gradient.contiguous(), *context.geometry
         )
         return of_input, of_weight, None
