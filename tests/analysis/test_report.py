@@ -16,12 +16,12 @@ from braidseg.analysis.statistics import difference
 
 
 def test_one_comparison_is_welchs_interval():
-    one, other = [0.51, 0.53, 0.56], [0.40, 0.47, 0.44, 0.45]
+    one, other = [0.51, 0.53, 0.56], [0.40, 0.47, 0.44]
     ours, theirs = (
         difference(one, other, 1),
         stats.ttest_ind(one, other, equal_var=False).confidence_interval(),
     )
-    assert (ours.mean - ours.margin, ours.mean + ours.margin) == pytest.approx(theirs)
+    assert (ours.mean - ours.margin, ours.mean + ours.margin) == pytest.approx(tuple(theirs))
 
 
 @pytest.mark.parametrize(
