@@ -2,7 +2,6 @@
 
 import importlib.util
 from abc import ABC, abstractmethod
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from braidseg.inference.upsample import to_labels
 from braidseg.scaling import Size, size_of
 
 BACKENDS = ("torch", "onnxruntime", "openvino")
+COMPILED_SIZES = 4
 
 
 class Backend(ABC):
@@ -67,7 +67,7 @@ class OpenVinoBackend(Backend):
         self.precision = (
             "int8" if quantised else {"f32": "float32", "f16": "float16"}.get(kind, kind)
         )
-        self._request = lru_cache(maxsize=4)(self._compile)
+        self._requests: dict[Size, Any] = {}  # the most recently used last
 
     def _compile(self, size: Size) -> Any:
         model = self.model.clone()
@@ -79,7 +79,11 @@ class OpenVinoBackend(Backend):
         return compiled.create_infer_request()
 
     def run(self, rgb: np.ndarray) -> np.ndarray:
-        outputs = self._request(size_of(rgb)).infer([rgb[None]], share_outputs=True)
+        size = size_of(rgb)
+        request = self._requests[size] = self._requests.pop(size, None) or self._compile(size)
+        if len(self._requests) > COMPILED_SIZES:
+            del self._requests[next(iter(self._requests))]
+        outputs = request.infer([rgb[None]], share_outputs=True)
         return outputs[0][0].transpose(1, 2, 0).copy()
 
 
