@@ -118,7 +118,7 @@ def offsets_picture(group: Group) -> Figure:
         fields = [stride * np.load(file)[name].astype(np.float32) for file in files]
         reach = max(1e-6, *(float(np.percentile(np.hypot(*field), 99)) for field in fields))
         rows.append(
-            (f"Offsets at 1/{stride}, up to {reach:.2g} px", [_wheel(f / reach) for f in fields])
+            (f"Offsets at 1/{stride}, up to {reach:.1f} px", [_wheel(f / reach) for f in fields])
         )
     arrows = {"right": (1, 0), "down": (0, 1), "left": (-1, 0), "up": (0, -1)}
     return _grid(rows, {name: 255 * _wheel(np.array(xy, float)) for name, xy in arrows.items()})
