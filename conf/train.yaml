@@ -13,6 +13,7 @@ out: runs
 backbone: null # a timm name, for every network that has one; null is each network's own
 pretrained: true # the backbone's weights: true for the hub's, false for random ones, or a file
 init: null # an earlier run, or its weights, to fine-tune
+teacher: null # a run or an export, whose class probabilities are learnt beside the labels
 checkpoint_minutes: 5 # between checkpoints, besides the one at each validation
 sweep: null # the W&B group; by default, a hash of the command
 
@@ -26,6 +27,7 @@ data:
   ignore: [] # mask values or class names that are neither trained on nor scored
   val_fraction: 0.2 # held out if the folder has no val split
   split_seed: 0
+  unlabelled: null # a folder of photos and videos, or one video, for the teacher to label
 
 trainer: # passed to Lightning's Trainer, as is any other trainer.KEY
   accelerator: auto

@@ -184,3 +184,16 @@ def make_camvid(root):
         save(photo(index), root / split / f"{name}.png")
         save(blocks((0, 1, 8, 11)), root / f"{split}annot" / f"{name}.png")
     return root
+
+
+def write_clip(path, frames):
+    """At 30 frames a second."""
+    import av
+
+    with av.open(str(path), "w") as container:
+        height, width = frames[0].shape[:2]
+        stream = container.add_stream("libx264", 30, width=width, height=height)
+        for rgb in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(rgb, "rgb24")))
+        container.mux(stream.encode())
+    return path

@@ -5,12 +5,14 @@ batch_size: 16
 optimiser: sgd
 lr: 0.05
 backbone_lr: 1
+frozen_levels: 0
 weight_decay: 5e-4
 warmup: 1000
 
 stretch: null
 crop: [512, 1024]
 scales: [0.75, 1, 1.25, 1.5, 1.75, 2]
+settle: 0
 flip: true
 colour: 0
 rare_crops: 0

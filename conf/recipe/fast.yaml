@@ -4,12 +4,14 @@ batch_size: 8 # over all devices
 optimiser: muon # muon, adamw, adam or sgd
 lr: 0.006
 backbone_lr: 0.25 # a pretrained backbone's share of lr
+frozen_levels: 2 # of a braid network's pretrained encoder, from 1/4 on; a ViT is one level
 weight_decay: 0.05 # never on BatchNorm or biases
 warmup: 50 # steps, but at most a tenth of the run
 
 stretch: null # [height, width] to resize whole images to, whatever their shape
 crop: null # [height, width]; null follows from the image size
 scales: [0.75, 1, 1.25, 1.5]
+settle: 0.3 # the last share of the steps, which keeps to the scale that the model will work at
 flip: null # null: yes, unless a class name says left or right
 colour: 0.2 # strength of brightness, contrast, saturation and hue jitter
 rare_crops: 0.5 # the share of crops placed on a class drawn by its rarity

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import shlex
 import sys
 from collections.abc import Iterable
 
@@ -34,9 +35,13 @@ def first_line(error: BaseException) -> str:
 def require(module: str, extra: str) -> None:
     """Refuses, with the command that mends it, if an optional dependency is missing."""
     if importlib.util.find_spec(module) is None:
-        raise UserError(
-            f"This needs {module}. In the braidseg checkout, run: pip install '.[{extra}]'"
-        )
+        from importlib.metadata import requires
+
+        # Naming the packages works however braidseg itself was installed.
+        lines = [line.partition(";") for line in requires("braidseg") or []]
+        packages = [name.strip() for name, _, marker in lines if f"extra == '{extra}'" in marker]
+        command = shlex.join([sys.executable, "-m", "pip", "install", *packages])
+        raise UserError(f"This needs the {extra} extra. Run: {command}")
 
 
 def say(message: str) -> None:

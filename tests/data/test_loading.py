@@ -39,14 +39,14 @@ def augmentation(size, crop, scales=(0.75, 1, 2), colour=0, rare=0.5):
 
 
 def test_padding_is_ignored():
-    _, mask = augmentation((20, 20), (64, 64))(photo(0, (20, 20)), np.ones((20, 20), np.uint8), [0])
-    assert set(np.unique(mask)) == {1, 255}
+    crop = augmentation((20, 20), (64, 64))(photo(0, (20, 20)), np.ones((20, 20), np.uint8), [0])
+    assert set(np.unique(crop.labels)) == {1, 255}
 
 
 @given(st.integers(24, 150), st.integers(24, 150), st.integers(16, 96), st.integers(0, 999))
 def test_image_and_mask_move_together(height, width, crop, seed):
     mask = (photo(seed, (height, width))[..., 0] > 128).astype(np.uint8)
-    rgb, labels = augmentation((height, width), (crop, crop))(
+    rgb, labels, _ = augmentation((height, width), (crop, crop))(
         np.dstack([255 * mask] * 3), mask, [seed]
     )
     assert rgb.shape == (crop, crop, 3) and labels.shape == (crop, crop)
@@ -71,7 +71,7 @@ def test_rare_crops_find_a_tiny_class():
 
 def test_workers_draw_what_one_process_does_and_never_alike(tmp_path):
     opened = dataset(make_folders(tmp_path, [blocks()] * 2))
-    stream = TrainingStream(opened, augmentation((48, 64), (32, 32), colour=0.3), seed=0)
+    stream = TrainingStream(opened, augmentation((48, 64), (32, 32), colour=0.3), 0, {})
     drawn = [
         [
             rgb.numpy().tobytes()
@@ -82,11 +82,17 @@ def test_workers_draw_what_one_process_does_and_never_alike(tmp_path):
     assert drawn[0] == drawn[1] and len(set(drawn[1])) == 12
 
 
+def test_crops_keep_their_scale_once_the_run_settles(tmp_path):
+    opened = dataset(make_folders(tmp_path, [blocks()] * 2))
+    stream = TrainingStream(opened, augmentation((48, 64), (48, 64), [0.5]), 0, {}, settle_at=3)
+    assert [(stream[position][1] != 255).mean() for position in range(5)] == [0.25] * 3 + [1] * 2
+
+
 @pytest.mark.parametrize(("images", "processes"), [(5, 1), (5, 2), (5, 3), (1, 2)])
 def test_validation_shares_hold_each_image_once(tmp_path, images, processes):
     make_folders(tmp_path / "train", [blocks()], first=9)
     make_folders(tmp_path / "val", [blocks()] * images)
-    stream = TrainingStream(dataset(tmp_path), augmentation((48, 64), (32, 32)), seed=0)
+    stream = TrainingStream(dataset(tmp_path), augmentation((48, 64), (32, 32)), 0, {})
     shares = [ValidationShare(stream, rank, processes) for rank in range(processes)]
     assert len({len(share) for share in shares}) == 1
     seen = [item["rgb"].tobytes() for share in shares for item in share if item]

@@ -16,12 +16,12 @@ from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec
 from braidseg.training.sweep import model_names, named_architecture
 
+SMALLER = {"aspp_resnet": "resnet18", "braid_teacher": "test_vit3"}
+
 
 @pytest.fixture(params=model_names())
 def model(request):
-    architecture = named_architecture(
-        request.param, "resnet18" if "aspp" in request.param else None
-    )
+    architecture = named_architecture(request.param, SMALLER.get(request.param))
     torch.manual_seed(0)
     network = build_network(architecture, 5, trust_code=False)
     for name, parameter in network.named_parameters():

@@ -13,7 +13,10 @@ from braidseg.errors import UserError, suggest
 
 T = TypeVar("T")
 SPLITS = ("train", "val", "test")
-ORDER = ("baseline", "plus_aux", "plus_aafm", "literal_aafm", "plus_cgm", "full", "aspp_resnet")
+ORDER = (
+    *("baseline", "plus_aux", "plus_aafm", "literal_aafm", "plus_cgm", "full", "aspp_resnet"),
+    *("braid_n", "braid_s", "braid_teacher"),
+)
 
 
 @dataclass(eq=False)

@@ -43,11 +43,12 @@ def train(context: typer.Context) -> None:
 
     \b
     model=       baseline, plus_aux, plus_aafm, plus_cgm, full, literal_aafm,
-                 aspp_resnet, braid_n
+                 aspp_resnet, braid_n, braid_s, braid_teacher
     data=        toy, camvid, cityscapes, voc, custom
     recipe=      fast, bisenetv2, multipath, multipath_camvid, aspp
     logger=      none, wandb, tensorboard
-    experiment=  ablation, demo
+    experiment=  ablation, demo, multipath_cityscapes, multipath_camvid,
+                 aspp_cityscapes, aspp_voc
 
     --cfg job shows every key. --config-dir FOLDER adds configs of your own.
     """

@@ -1,22 +1,28 @@
 """Batches for Lightning, from any checked dataset."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
+from torch.nn import functional as F
 from torch.utils import data
 
 from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
-from braidseg.data.transforms import Augmentation
+from braidseg.data.transforms import Augmentation, Crop
 from braidseg.images import read_rgb
+from braidseg.labels import IGNORE
 from braidseg.scaling import resize_rgb, size_of
 
+TAUGHT_STRIDE = 4
 
-@lru_cache(maxsize=2)
+
+@lru_cache(maxsize=4)
 def _shuffled(seed: int, epoch: int, length: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(length)
 
@@ -27,17 +33,50 @@ class TrainingStream(data.Dataset):
     So a run resumes anywhere without replay, and no two workers or processes draw alike.
     """
 
-    def __init__(self, dataset: Dataset, augment: Augmentation, seed: int) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        augment: Augmentation,
+        seed: int,
+        answers: dict[Sample, Path],
+        settle_at: float = math.inf,
+    ) -> None:
         self.dataset = dataset
         self.samples = dataset.labelled("train")
         self.augment = augment
         self.seed = seed
+        self.answers = answers  # the teacher's, if there is one
+        self.settle_at = settle_at  # the position from which crops keep their scale
 
-    def __getitem__(self, position: int) -> tuple[np.ndarray, np.ndarray]:
-        epoch, place = divmod(position, len(self.samples))
-        sample = self.samples[_shuffled(self.seed, epoch, len(self.samples))[place]]
+    def __getitem__(self, position: int) -> tuple[np.ndarray, ...]:
+        sample = self._sample_at(position)
         rgb = read_rgb(sample.image, self.augment.least_side(self.dataset.facts[sample].size))
-        return self.augment(rgb, self.dataset.read_labels(sample), [self.seed, 1, position])
+        if sample.mask:
+            labels = self.dataset.read_labels(sample)
+        else:
+            labels = np.full(size_of(rgb), IGNORE, np.uint8)
+        crop = self.augment(rgb, labels, [self.seed, 1, position], position < self.settle_at)
+        if not self.answers:
+            return crop.rgb, crop.labels
+        return crop.rgb, crop.labels, _cut_like(crop, np.load(self.answers[sample])["shares"])
+
+    def _sample_at(self, position: int) -> Sample:
+        """Unlabelled pictures are spread evenly among the others, and never outnumber them."""
+        labelled, unlabelled = self.samples, self.dataset.unlabelled
+        extra = min(len(unlabelled), len(labelled))
+        before, after = (n * extra // (extra + len(labelled)) for n in (position, position + 1))
+        pool, drawn = (unlabelled, before) if after > before else (labelled, position - before)
+        epoch, place = divmod(drawn, len(pool))
+        return pool[_shuffled(self.seed, epoch, len(pool))[place]]
+
+
+def _cut_like(crop: Crop, shares: np.ndarray) -> np.ndarray:
+    """The teacher's probabilities under a crop, (classes, h, w); zero on its padding."""
+    origins = torch.from_numpy(crop.origins).permute(2, 0, 1)
+    grid = F.avg_pool2d(origins, TAUGHT_STRIDE, ceil_mode=True).permute(1, 2, 0)[None]
+    whole = torch.from_numpy(shares)[None].float()
+    cut = F.grid_sample(whole, grid, padding_mode="border", align_corners=False)[0]
+    return (cut * (grid.abs().amax(3) <= 1) / 255).numpy()
 
 
 class ValidationShare(data.Dataset):

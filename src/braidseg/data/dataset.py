@@ -1,7 +1,7 @@
 """A checked dataset: its splits, its classes, and everything that is wrong with it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ class Dataset:
     problems: list[Problem]
     names_classes: bool  # the folder has a class list of its own
     held_out: bool  # the val split is ours
+    unlabelled: list[Sample] = field(default_factory=list)  # from elsewhere, for a teacher
 
     @property
     def labels(self) -> LabelSet:
@@ -106,6 +107,7 @@ class Dataset:
     def describe(self) -> str:
         sizes = ", ".join(f"{len(samples)} {split}" for split, samples in self.splits.items())
         ours = " (val is held out from the rest)" if self.held_out else ""
+        ours += f", and {len(self.unlabelled)} unlabelled" * bool(self.unlabelled)
         return f"{self.root}: {self.layout} layout, {sizes}{ours}\n{self.encoding.describe()}"
 
     def messages(self, severity: str) -> list[str]:

@@ -26,7 +26,6 @@ MAX_COORDINATE = 10**6
 class RawMask:
     values: np.ndarray
     palette: np.ndarray | None = None  # if `values` are indices, the value of each one's colour
-    jpeg: bool = False
 
     @property
     def colours(self) -> np.ndarray:
@@ -66,7 +65,7 @@ def read_mask(path: Path) -> RawMask:
         kind = image.format
         ImageOps.exif_transpose(image, in_place=True)
         if kind in ("JPEG", "MPO"):
-            return RawMask(_two_levels(image, path), jpeg=True)
+            return RawMask(_two_levels(image, path))
         if image.mode == "P":
             colours = np.zeros((256, 3), np.uint8)
             stored = np.reshape(image.getpalette() or [], (-1, 3))

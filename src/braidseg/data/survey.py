@@ -33,7 +33,7 @@ class Facts:
     counts: list[int] = field(default_factory=list)
     solid: list[int] = field(default_factory=list)
     colours: list[int] | None = None  # in a palette file, the colour of each of `values`
-    jpeg_mask: bool = False
+
     dim: bool = False  # a 16-bit photo that uses at most 12 of its bits
 
     def histogram(self, by_colour: bool) -> dict[int, int]:
@@ -114,7 +114,7 @@ def _examine(sample: Sample) -> Facts:
         return facts
     facts.mask_hash = sample.mask.fingerprint()
     facts.values, facts.counts = list(histogram), list(histogram.values())
-    facts.solid, facts.jpeg_mask = solid_values(mask.values), mask.jpeg
+    facts.solid = solid_values(mask.values)
     if mask.palette is not None:
         facts.colours = mask.palette[facts.values].tolist()
     return facts

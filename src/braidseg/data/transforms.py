@@ -1,5 +1,7 @@
 """Training augmentation: a random window at a random scale, then albumentations."""
 
+from typing import NamedTuple
+
 import albumentations as A
 import numpy as np
 
@@ -8,6 +10,12 @@ from braidseg.labels import IGNORE
 from braidseg.scaling import InputSize, Size, resize_labels, resize_rgb, size_of
 
 PADDING = (124, 116, 104)  # zero after normalisation, like a convolution's own padding
+
+
+class Crop(NamedTuple):
+    rgb: np.ndarray
+    labels: np.ndarray
+    origins: np.ndarray  # each pixel's (x, y) in the image, from -1 to 1; padding lies far outside
 
 
 class Augmentation:
@@ -33,21 +41,23 @@ class Augmentation:
                 A.ColorJitter(colour, colour, colour, colour / 8, p=0.8 * (colour > 0)),
                 A.PadIfNeeded(*crop, position="random", fill=PADDING, fill_mask=IGNORE),
                 A.HorizontalFlip(p=0.5 * flip),
-            ]
+            ],
+            additional_targets={"origins": "mask"},
         )
 
     def least_side(self, size: Size) -> int:
         """How far an image of this size may shrink while it is decoded."""
-        return round(min(self.input_size.for_image(*size)) * max(self.scales))
+        return round(min(self.input_size.for_image(*size)) * max(1, *self.scales))
 
     def __call__(
-        self, rgb: np.ndarray, labels: np.ndarray, seed: list[int]
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, rgb: np.ndarray, labels: np.ndarray, seed: list[int], rescale: bool = True
+    ) -> Crop:
         rng = np.random.default_rng(seed)
         if size_of(labels) != size_of(rgb):
             labels = resize_labels(labels, size_of(rgb))
         source = np.array(size_of(rgb))
-        scaled = np.multiply(self.input_size.for_image(*size_of(rgb)), rng.choice(self.scales))
+        scale = rng.choice(self.scales if rescale else [1])
+        scaled = np.multiply(self.input_size.for_image(*size_of(rgb)), scale)
         shown = np.minimum(scaled.round().clip(1), self.crop).astype(int)
         # Cutting before resizing spares the pixels that the crop would throw away.
         window = (shown * source / scaled).round().clip(1, source).astype(int)
@@ -55,10 +65,16 @@ class Augmentation:
         cut = np.s_[top : top + window[0], left : left + window[1]]
         size = int(shown[0]), int(shown[1])
         self.finish.set_random_seed(int(rng.integers(2**31)))
-        result = self.finish(
-            image=resize_rgb(rgb[cut], size), mask=resize_labels(labels[cut], size)
+        rows, columns = (
+            (2 * (start + (np.arange(count) + 0.5) * span / count) / whole - 1).astype(np.float32)
+            for start, span, count, whole in zip((top, left), window, size, source, strict=True)
         )
-        return np.ascontiguousarray(result["image"]), np.ascontiguousarray(result["mask"])
+        result = self.finish(
+            image=resize_rgb(rgb[cut], size),
+            mask=resize_labels(labels[cut], size),
+            origins=np.dstack(np.meshgrid(columns, rows)),
+        )
+        return Crop(*(np.ascontiguousarray(result[key]) for key in ("image", "mask", "origins")))
 
     def _corner(
         self, labels: np.ndarray, window: np.ndarray, rng: np.random.Generator

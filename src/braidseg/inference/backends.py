@@ -2,7 +2,8 @@
 
 import importlib.util
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,16 @@ from braidseg.scaling import Size, size_of
 
 BACKENDS = ("torch", "onnxruntime", "openvino")
 COMPILED_SIZES = 4
+
+Key = TypeVar("Key")
+
+
+def recently_used(compiled: dict[Key, Any], size: Key, make: Callable[[Key], Any]) -> Any:
+    """lru_cache on a method is a reference cycle, which leaves native objects to the collector."""
+    compiled[size] = compiled.pop(size, None) or make(size)
+    if len(compiled) > COMPILED_SIZES:
+        del compiled[next(iter(compiled))]
+    return compiled[size]
 
 
 class Backend(ABC):
@@ -67,7 +78,7 @@ class OpenVinoBackend(Backend):
         self.precision = (
             "int8" if quantised else {"f32": "float32", "f16": "float16"}.get(kind, kind)
         )
-        self._requests: dict[Size, Any] = {}  # the most recently used last
+        self._requests: dict[Size, Any] = {}
 
     def _compile(self, size: Size) -> Any:
         model = self.model.clone()
@@ -79,10 +90,7 @@ class OpenVinoBackend(Backend):
         return compiled.create_infer_request()
 
     def run(self, rgb: np.ndarray) -> np.ndarray:
-        size = size_of(rgb)
-        request = self._requests[size] = self._requests.pop(size, None) or self._compile(size)
-        if len(self._requests) > COMPILED_SIZES:
-            del self._requests[next(iter(self._requests))]
+        request = recently_used(self._requests, size_of(rgb), self._compile)
         outputs = request.infer([rgb[None]], share_outputs=True)
         return outputs[0][0].transpose(1, 2, 0).copy()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from braidseg.errors import UserError
 from braidseg.files import visible_files
 from braidseg.images import is_image
-from braidseg.inference.video import VIDEO_SUFFIXES
+from braidseg.inference.video import is_video
 from braidseg.run_folder import RunFolder
 
 KINDS = ("masks", "overlays", "mattes", "blurred")
@@ -24,7 +24,7 @@ class Input:
 
     @property
     def is_video(self) -> bool:
-        return isinstance(self.source, int) or self.source.suffix.lower() in VIDEO_SUFFIXES
+        return isinstance(self.source, int) or is_video(self.source)
 
 
 def find_inputs(given: Iterable[str], out: Path) -> list[Input]:
@@ -44,7 +44,7 @@ def find_inputs(given: Iterable[str], out: Path) -> list[Input]:
             media = [
                 file
                 for file in visible_files(path)
-                if (is_image(file) or file.suffix.lower() in VIDEO_SUFFIXES)
+                if (is_image(file) or is_video(file))
                 and not any(map(file.resolve().is_relative_to, own_folders))
             ]
             if not media:

@@ -1,14 +1,12 @@
 """Running a network in PyTorch: the reference on any device, and the fast path on CUDA."""
 
-from functools import lru_cache
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from braidseg.inference.backends import Backend
+from braidseg.inference.backends import Backend, recently_used
 from braidseg.models.layers import Normalise, as_output
 from braidseg.scaling import Size
 
@@ -53,7 +51,7 @@ class CudaGraphBackend(TorchBackend):
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__(fold_batch_norm(network.eval()), "cuda")
-        self._graph = lru_cache(maxsize=4)(self._capture)
+        self._graphs: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
 
     def _capture(self, shape: tuple[int, ...]) -> tuple[torch.cuda.CUDAGraph, Tensor, Tensor]:
         rgb = torch.zeros(1, *shape, dtype=torch.uint8, device="cuda")
@@ -70,7 +68,7 @@ class CudaGraphBackend(TorchBackend):
 
     @torch.inference_mode()
     def run(self, rgb: np.ndarray) -> Tensor:
-        graph, graph_input, logits = self._graph(rgb.shape)
+        graph, graph_input, logits = recently_used(self._graphs, rgb.shape, self._capture)
         graph_input[0].copy_(torch.tensor(rgb))
         graph.replay()
         torch.cuda.synchronize()

@@ -31,6 +31,10 @@ class Frame:
     pixel_shape: Fraction = Fraction(1)  # width over height; camcorders do not use squares
 
 
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
 def _open(path: Path) -> Any:
     require("av", "video")
     import av

@@ -1,41 +1,72 @@
-"""A light top-down decoder with global context, on a pretrained timm encoder."""
+"""A light top-down decoder on a pretrained timm encoder."""
+
+from itertools import pairwise
 
 from torch import Tensor, nn
 
-from braidseg.errors import UserError
-from braidseg.models.backbones import create_backbone
+from braidseg.models.encoders import create_encoder
 from braidseg.models.layers import Conv, Output, depthwise, upsample
-from braidseg.models.multipath import GlobalContext
+from braidseg.models.multipath import AsymmetricBlock
 
-STRIDES = [4, 8, 16, 32]
+FINEST = 4  # fine enough for cracks and poles
 
 
 class Braid(nn.Module):
-    """Logits at 1/4, fine enough for cracks and poles."""
+    """Adds each of the encoder's levels to the next finer one, down to logits at 1/4.
+
+    `width` is the decoder's; at 1/4, where each channel costs most, it has half of that.
+    With `detail`, the multipath paper's asymmetric branch joins in at 1/4 and 1/8.
+    """
 
     def __init__(
-        self, num_classes: int, backbone: str, pretrained: bool | str = False, width: int = 64
+        self,
+        num_classes: int,
+        backbone: str,
+        pretrained: bool | str = False,
+        width: int = 64,
+        detail: bool = False,
     ) -> None:
         super().__init__()
-        self.backbone = create_backbone(backbone, pretrained, out_indices=(-4, -3, -2, -1))
-        if self.backbone.feature_info.reduction() != STRIDES:
-            raise UserError(f"backbone={backbone} lacks features at strides {STRIDES}.")
-        channels = self.backbone.feature_info.channels()
-        self.laterals = nn.ModuleList(Conv(inputs, width, 1) for inputs in channels)
-        self.context = GlobalContext(width)
-        # A full 3x3 at 1/4 would cost half as much as the whole encoder.
-        finest = nn.Sequential(depthwise(width, width), Conv(width, width, 1))
-        self.refine = nn.ModuleList([Conv(width, width), Conv(width, width), finest])
-        self.classifier = nn.Conv2d(width, num_classes, 1)
+        self.backbone = create_encoder(backbone, pretrained)
+        thin = -(-width // 2)
+        # A plain transformer has no fine levels of its own.
+        has_detail = detail or FINEST not in self.backbone.channels
+        self.detail = nn.ModuleList(_detail_path(thin, width) if has_detail else [])
+        self.strides = sorted({4, 8, *self.backbone.channels}, reverse=True)
+        self.laterals = nn.ModuleList(
+            Conv(channels, thin if stride == FINEST else width, 1)
+            for stride, channels in self.backbone.channels.items()
+        )
+        self.refine = nn.ModuleList(Conv(width, width) for _ in self.strides[:-1])
+        self.narrow = Conv(width, thin, 1, relu=False)
+        self.finest = (
+            Conv(thin, thin)
+            if has_detail
+            else nn.Sequential(depthwise(thin, thin), Conv(thin, thin, 1))
+        )
+        self.classifier = nn.Conv2d(thin, num_classes, 1)
         self.booster = nn.Conv2d(width, num_classes, 1)
 
     def forward(self, images: Tensor) -> Output:
-        features = [
-            lateral(feature)
-            for lateral, feature in zip(self.laterals, self.backbone(images), strict=True)
-        ]
-        levels = [self.context(features.pop())]
-        for refine, feature in zip(self.refine, reversed(features), strict=True):
-            levels.append(refine(feature + upsample(levels[-1], 2, feature)))
-        boosters = (self.booster(levels[1]),) if self.training else ()
-        return Output(self.classifier(levels[-1]), boosters)
+        features = zip(self.backbone.channels, self.laterals, self.backbone(images), strict=True)
+        levels = {stride: lateral(feature) for stride, lateral, feature in features}
+        detail = images
+        for stride, block in zip((4, 8), self.detail, strict=False):
+            detail = block(detail)
+            levels[stride] = levels[stride] + detail if stride in levels else detail
+
+        refined: list[Tensor] = []
+        x = levels[self.strides[0]]
+        for refine, (stride, finer) in zip(self.refine, pairwise(self.strides), strict=True):
+            refined.append(refine(x))
+            coarse = self.narrow(refined[-1]) if finer == FINEST else refined[-1]
+            x = levels[finer] + upsample(coarse, stride / finer, levels[finer])
+        boosters = (self.booster(refined[-2]),) if self.training else ()
+        return Output(self.classifier(self.finest(x)), boosters)
+
+
+def _detail_path(thin: int, width: int) -> list[nn.Module]:
+    return [
+        nn.Sequential(AsymmetricBlock(3, 16, 1), AsymmetricBlock(16, thin, 1)),
+        AsymmetricBlock(thin, width, 1),
+    ]

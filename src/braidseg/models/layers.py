@@ -80,7 +80,7 @@ class Head(nn.Sequential):
         super().__init__(Conv(inputs, width), nn.Dropout2d(0.1), nn.Conv2d(width, num_classes, 1))
 
 
-def upsample(coarse: Tensor, factor: int, like: Tensor) -> Tensor:
+def upsample(coarse: Tensor, factor: float, like: Tensor) -> Tensor:
     """Bilinear upsampling by the exact ratio of strides, cut to the size of `like`.
 
     Resizing straight to that size would stretch the feature wherever the input is

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from braidseg.data.dataset import BENCHMARKS, Dataset, open_dataset
 from braidseg.data.options import DataOptions, Settings, validated
 from braidseg.data.sources import default_root
+from braidseg.data.unlabelled import with_unlabelled
 from braidseg.errors import UserError
 from braidseg.scaling import MAX_SIDE, InputSize, snap
 
@@ -32,11 +33,13 @@ class Recipe(Settings):
     optimiser: Literal["muon", "adamw", "adam", "sgd"]
     lr: PositiveFloat
     backbone_lr: NonNegativeFloat
+    frozen_levels: NonNegativeInt
     weight_decay: NonNegativeFloat
     warmup: NonNegativeInt
     stretch: tuple[Side, Side] | None
     crop: tuple[Side, Side] | None
     scales: list[Annotated[float, Field(ge=0.1, le=10)]] = Field(min_length=1)
+    settle: Share
     flip: bool | None
     colour: Share
     rare_crops: Share
@@ -64,6 +67,7 @@ class Data(DataOptions):
     root: str | None
     size: tuple[Side, Side] | None
     workers: NonNegativeInt | None
+    unlabelled: str | None
 
     @property
     def options(self) -> DataOptions:
@@ -84,6 +88,7 @@ class Job(Settings):
     seed: int = Field(ge=0, lt=2**32)
     model: dict[str, Any]
     init: str | None
+    teacher: str | None
     data: Data
     recipe: Recipe
     trainer: dict[str, Any]
@@ -107,7 +112,10 @@ def parse_job(config: dict[str, Any]) -> Job:
     parsed = {
         key: validated(kind, config.get(key, {}), f"{key}.") for key, kind in sections.items()
     }
-    return validated(Job, config | parsed, "")
+    job = validated(Job, config | parsed, "")
+    if job.data.unlabelled and not job.teacher:
+        raise UserError(f"data.unlabelled={job.data.unlabelled} needs a teacher=RUN to label it.")
+    return job
 
 
 def open_data(data: Data) -> Dataset:
@@ -126,6 +134,8 @@ def open_data(data: Data) -> Dataset:
     for split in ("train", "val"):
         if not dataset.pixel_counts(dataset.labelled(split)).any():
             raise UserError(f"Every pixel of {root}'s {split} split is ignored. Check data.ignore.")
+    if data.unlabelled:
+        return with_unlabelled(dataset, Path(data.unlabelled).expanduser())
     return dataset
 
 
@@ -158,14 +168,20 @@ def complete(job: Job, dataset: Dataset) -> Job:
     chosen = {"steps": steps, "crop": crop, "flip": flip, "class_weights": power}
 
     root = str(dataset.root.resolve()) if job.data.root else None
+    data = {"size": size, "root": root, "unlabelled": _absolute(job.data.unlabelled)}
     model = dict(job.model)
     if isinstance(model.get("pretrained"), str):
-        model["pretrained"] = str(Path(model["pretrained"]).expanduser().resolve())
+        model["pretrained"] = _absolute(model["pretrained"])
     return job.model_copy(
         update={
             "model": model,
-            "init": job.init and str(Path(job.init).expanduser().resolve()),
-            "data": job.data.model_copy(update={"size": size, "root": root}),
+            "init": _absolute(job.init),
+            "teacher": _absolute(job.teacher),
+            "data": job.data.model_copy(update=data),
             "recipe": recipe.model_copy(update=chosen),
         }
     )
+
+
+def _absolute(path: str | None) -> str | None:
+    return path and str(Path(path).expanduser().resolve())

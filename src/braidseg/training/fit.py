@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.plugins import environments
+from pytorch_lightning.plugins import TorchSyncBatchNorm, environments
 from torch import nn
 
 from braidseg.data.datamodule import SegmentationData, TrainingStream
@@ -19,6 +19,7 @@ from braidseg.data.transforms import Augmentation
 from braidseg.errors import UserError, first_line
 from braidseg.inference.hardware import keep_freed_memory, usable_cores
 from braidseg.inference.loading import model_file
+from braidseg.models import Braid
 from braidseg.models.build import build_network, without_pretraining
 from braidseg.models.layers import Output, as_output
 from braidseg.models.weights import start_from
@@ -31,6 +32,7 @@ from braidseg.training.module import Plan, Progress, SegmentationModule
 from braidseg.training.optimisers import build_optimiser
 from braidseg.training.progress_bar import ProgressBar
 from braidseg.training.signals import DeferredSignals
+from braidseg.training.teacher import teacher_answers
 
 
 def new_network(job: Job, dataset: Dataset, trust_code: bool) -> nn.Module:
@@ -70,13 +72,16 @@ def build(
         recipe.hard_threshold,
         recipe.booster_weight,
     )
+    is_pretrained = bool(job.model.get("pretrained") or job.init)
+    if is_pretrained and recipe.frozen_levels and isinstance(network, Braid):
+        network.backbone.freeze(recipe.frozen_levels)
     optimiser = partial(
         build_optimiser,
         num_classes=len(labels),
         name=recipe.optimiser,
         lr=recipe.lr,
         weight_decay=recipe.weight_decay,
-        backbone_lr=recipe.backbone_lr if job.model.get("pretrained") or job.init else 1,
+        backbone_lr=recipe.backbone_lr if is_pretrained else 1,
     )
     warmup = min(recipe.warmup, recipe.total_steps // 10)
     plan = Plan(job.seed, recipe.validations(), warmup, recipe.keep, recipe.target_miou)
@@ -97,7 +102,9 @@ def build(
         workers = (
             0 if on_cpu else min(8, usable_cores() * job.trainer["num_nodes"] // job.processes)
         )
-    stream = TrainingStream(dataset, augment, job.seed)
+    answers = teacher_answers(Path(job.teacher), dataset) if job.teacher else {}
+    settle_at = (1 - recipe.settle) * recipe.total_steps * recipe.batch_size
+    stream = TrainingStream(dataset, augment, job.seed, answers, settle_at)
     return module, SegmentationData(stream, recipe.batch_size, workers, module.steps_to_validation)
 
 
@@ -137,6 +144,15 @@ def fit(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> Progres
     return module.progress
 
 
+class SyncBatchNormWithActivations(TorchSyncBatchNorm):
+    """timm keeps activations inside its BatchNorm layers, and torch's conversion drops them."""
+
+    def apply(self, model: nn.Module) -> nn.Module:
+        from timm.layers import convert_sync_batchnorm
+
+        return convert_sync_batchnorm(model)
+
+
 def _trainer(job: Job, run: RunFolder, callbacks: list[Callback], epochs: int) -> Trainer:
     on_gpus = job.trainer["accelerator"] == "cuda"
     defaults: dict[str, Any] = {"enable_model_summary": False}
@@ -149,10 +165,13 @@ def _trainer(job: Job, run: RunFolder, callbacks: list[Callback], epochs: int) -
         None: environments.LightningEnvironment,
     }[outside_launcher()]
     options: dict[str, Any] = defaults | job.trainer | {"enable_progress_bar": False}
+    plugins = [environment()]  # type: ignore[operator]
+    if options.get("sync_batchnorm"):
+        plugins.append(SyncBatchNormWithActivations())
     try:
         return Trainer(
             **options,
-            plugins=[environment()],  # type: ignore[operator]
+            plugins=plugins,
             callbacks=callbacks,
             max_epochs=epochs,
             reload_dataloaders_every_n_epochs=1,

@@ -22,7 +22,7 @@ from braidseg.training.config import Job
 TRAINING_CODE = (
     "models/*.py",
     "training/fit.py", "training/module.py", "training/losses.py", "training/optimisers.py",
-    "training/config.py", "training/convolution.py",
+    "training/config.py", "training/convolution.py", "training/teacher.py",
     "data/datamodule.py", "data/transforms.py", "data/masks.py",
     "data/layouts/labelme.py", "data/layouts/coco.py", "evaluation/scores.py",
     "inference/upsample.py", "images.py", "scaling.py",
@@ -72,8 +72,11 @@ def identify(job: Job, dataset: Dataset, trust_code: bool) -> Identity:
         "trainer": {key: value for key, value in trainer.items() if key not in COSMETIC},
     }
     settings = {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
-    if job.init:
-        settings["init"] = file_hash(model_file(Path(job.init)))[:12]
+    for key, earlier in {"init": job.init, "teacher": job.teacher}.items():
+        if earlier:
+            settings[key] = file_hash(model_file(Path(earlier)))[:12]
+    if hashes := [dataset.facts[sample].image_hash for sample in dataset.unlabelled]:
+        settings["data.unlabelled"] = json_hash(hashes)[:12]
     return Identity(settings, dataset.fingerprint(), training_code())
 
 

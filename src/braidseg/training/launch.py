@@ -23,6 +23,7 @@ from braidseg.training.identity import Identity, identify, versions
 from braidseg.training.machine import choose_hardware, is_first_process, outside_launcher
 from braidseg.training.signals import DeferredSignals
 from braidseg.training.sweep import model_names, named_architecture
+from braidseg.training.teacher import check_teacher
 
 _described: set[str] = set()
 
@@ -48,6 +49,8 @@ def launch(job: Job, out: Path) -> RunFolder:
             f"out={out} lies inside the dataset {dataset.root}. Give out= another folder."
         )
     job = complete(job, dataset)
+    if job.teacher:
+        check_teacher(Path(job.teacher), dataset)
     identity = identify(job, dataset, trust_code=True)
     run = _folder_for(job, identity, out)
     if not is_first_process():
@@ -123,8 +126,8 @@ def _folder_for(job: Job, identity: Identity, out: Path) -> RunFolder:
 
 
 def _describe(dataset: Dataset) -> None:
-    if dataset.fingerprint() not in _described:
-        _described.add(dataset.fingerprint())
+    if (key := dataset.fingerprint() + dataset.describe()) not in _described:
+        _described.add(key)
         say(dataset.describe())
         if warnings := dataset.messages("warning"):
             say(abridged([f"Warning: {message}" for message in warnings], 8))

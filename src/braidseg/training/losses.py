@@ -1,4 +1,4 @@
-"""Cross-entropy with class weights and hard-pixel mining, and Dice, boosters included."""
+"""Cross-entropy with class weights and hard-pixel mining, Dice, boosters and distillation."""
 
 import math
 
@@ -12,6 +12,7 @@ from braidseg.models.layers import Output
 
 MAX_WEIGHT = 10
 LEAST_HARD_SHARE = 1 / 16
+TEMPERATURE = 2
 
 
 def class_weights(class_pixels: np.ndarray, power: float) -> Tensor:
@@ -57,7 +58,9 @@ class SegmentationLoss(nn.Module):
         self.hard_threshold = hard_threshold
         self.booster_weight = booster_weight
 
-    def forward(self, output: Output, target: Tensor, step: int = 0) -> dict[str, Tensor]:
+    def forward(
+        self, output: Output, target: Tensor, step: int = 0, taught: Tensor | None = None
+    ) -> dict[str, Tensor]:
         size = [-(-side // self.stride) for side in target.shape[1:]]
         with torch.autocast(target.device.type, enabled=False):
             main = self._one(output.logits, target, size, step, self.dice)
@@ -65,8 +68,23 @@ class SegmentationLoss(nn.Module):
             for logits in output.boosters:
                 own_size = size if self.stride == 1 else list(logits.shape[2:])
                 boosters = boosters + self._one(logits, target, own_size, step, 0)
-        total = main + self.booster_weight * boosters
-        return {"loss": total, "main_loss": main.detach(), "booster_loss": boosters.detach()}
+            total = main + self.booster_weight * boosters
+            parts = {"main_loss": main, "booster_loss": boosters}
+            if taught is not None:
+                parts["teacher_loss"] = self._distilled(output.logits, taught)
+                total = total + parts["teacher_loss"]
+        return {"loss": total} | {name: part.detach() for name, part in parts.items()}
+
+    def _distilled(self, logits: Tensor, taught: Tensor) -> Tensor:
+        """Divergence from the teacher's softened probabilities (Hinton et al., 2015).
+
+        A cell weighs as much as the classes that the teacher sees in it, so padding weighs nothing.
+        """
+        logits = F.interpolate(logits.float().contiguous(), taught.shape[2:], mode="bilinear")
+        weights = torch.einsum("nchw,c->nhw", taught, self.weights)
+        guess = (logits / TEMPERATURE).log_softmax(1)
+        divergence = F.kl_div(guess, F.normalize(taught, p=1), reduction="none").sum(1)
+        return TEMPERATURE**2 * (divergence * weights).sum() / weights.sum().clamp(min=1e-6)
 
     def _one(
         self, logits: Tensor, target: Tensor, size: list[int], step: int, dice: float

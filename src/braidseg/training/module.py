@@ -95,10 +95,10 @@ class SegmentationModule(LightningModule):
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = group["peak_lr"] * share
 
-    def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
-        rgb, target = batch
+    def training_step(self, batch: list[Tensor], batch_idx: int) -> Tensor:
+        rgb, target, *taught = batch
         progress = self.progress
-        losses = self.loss(self(rgb), target, progress.step)
+        losses = self.loss(self(rgb), target, progress.step, *taught)
         values = self.trainer.strategy.reduce(torch.stack([*losses.values()]).detach()).tolist()
         if not all(map(math.isfinite, values)):
             raise Diverged(progress.step + 1)

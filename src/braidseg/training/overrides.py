@@ -13,7 +13,11 @@ from braidseg.errors import UserError, first_line, require, suggest
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/ inside the package; a checkout has it at the top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-PATH_KEYS = ("data.root", "data.images", "data.masks", "out", "init", "pretrained")
+PATH_KEYS = (
+    *("data.root", "data.images", "data.masks", "data.unlabelled"),
+    *("out", "init", "teacher", "pretrained"),
+)
+ONLY_FOR_TRAINING = ("size", "workers", "unlabelled")
 
 
 def prepare(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -55,7 +59,7 @@ def data_overrides(arguments: list[str]) -> dict[str, Any]:
         if override.is_sweep_override():
             raise UserError(f"{word}: put several values in brackets, as in data.ignore=[3,4].")
         values[override.key_or_group.removeprefix("data.")] = override.value()
-    return {k: v for k, v in values.items() if k not in ("size", "workers")}  # only train uses them
+    return {k: v for k, v in values.items() if k not in ONLY_FOR_TRAINING}
 
 
 def explain(error: Exception) -> str:

@@ -1,0 +1,125 @@
+"""timm's convolutional networks and plain transformers, as levels of features by stride."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from braidseg.errors import UserError
+from braidseg.models.backbones import create_backbone
+
+STRIDES = [4, 8, 16, 32]
+TAPS = 4  # a transformer's blocks that are read, evenly spaced
+
+
+class Encoder(nn.Module):
+    """Returns one feature for each level, finest first, that covers at least the whole image."""
+
+    channels: dict[int, int]  # by stride
+
+    def freeze(self, levels: int) -> None:
+        """Stops training all that the first levels depend on, BatchNorm's statistics included."""
+        parameters = list(self.eval().parameters())
+        last = self(torch.zeros(1, 3, 32, 32))[:levels][-1]
+        gradients = torch.autograd.grad(last.sum(), parameters, allow_unused=True)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.requires_grad_(gradient is None)
+        self.train()
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm2d) and not layer.weight.requires_grad:
+                layer.eval()
+
+
+class Pyramid(Encoder):
+    def __init__(self, name: str, stages: Any) -> None:
+        super().__init__()
+        self.stages = stages
+        info = stages.feature_info
+        self.channels = dict(zip(info.reduction(), info.channels(), strict=True))
+        is_nchw = getattr(stages, "output_fmt", "NCHW") == "NCHW"
+        if info.reduction() != STRIDES or not is_nchw:
+            raise _unsuitable(name)
+        try:
+            with torch.no_grad():
+                deepest = stages.eval()(torch.zeros(1, 3, 65, 65))[-1]
+        except (AssertionError, RuntimeError):
+            raise _unsuitable(name) from None
+        stages.train()
+        self.rounds_down = deepest.shape[2] < 3  # ConvNeXt drops what does not fill a cell
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        if not self.rounds_down:
+            return self.stages(images)
+        features = self.stages(
+            _padded(images, [_cells(side, 32) * 32 for side in images.shape[2:]])
+        )
+        return [
+            feature[:, :, : _cells(images.shape[2], stride), : _cells(images.shape[3], stride)]
+            for stride, feature in zip(STRIDES, features, strict=True)
+        ]
+
+
+class Tokens(Encoder):
+    """A vision transformer's patches as one level.
+
+    timm's own way with other image sizes resamples the positions with antialiasing, which ONNX
+    cannot trace.
+    """
+
+    def __init__(self, transformer: Any) -> None:
+        super().__init__()
+        self.transformer = transformer
+        self.patch = transformer.patch_embed.patch_size[0]
+        self.channels = {self.patch: TAPS * transformer.embed_dim}
+        self.taps = [round(len(transformer.blocks) * (n + 1) / TAPS) - 1 for n in range(TAPS)]
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        net = self.transformer
+        sides = [_cells(_cells(side, 8) * 8, self.patch) * self.patch for side in images.shape[2:]]
+        patches = net.patch_embed.proj(_padded(images, sides))
+        grid = patches.shape[2:]
+        known = net.patch_embed.num_patches
+        positions = (
+            net.pos_embed[:, -known:].transpose(1, 2).reshape(1, -1, *net.patch_embed.grid_size)
+        )
+        x = (patches + F.interpolate(positions, grid, mode="bicubic")).flatten(2).transpose(1, 2)
+        if net.num_prefix_tokens:
+            prefix = torch.cat([t for t in (net.cls_token, net.reg_token) if t is not None], 1)
+            prefix = prefix if net.no_embed_class else prefix + net.pos_embed[:, :-known]
+            x = torch.cat([prefix.expand(images.shape[0], -1, -1), x], 1)
+        x = net.norm_pre(x)
+        taps = []
+        for index, block in enumerate(net.blocks):
+            x = block(x)
+            taps += [F.layer_norm(x, [net.embed_dim])] * self.taps.count(index)
+        tokens = torch.cat(taps, 2)[:, net.num_prefix_tokens :]
+        return [tokens.reshape(images.shape[0], *grid, -1).permute(0, 3, 1, 2)]
+
+
+def create_encoder(name: str, pretrained: bool | str) -> Encoder:
+    from timm.layers import PatchEmbed
+    from timm.models import VisionTransformer
+
+    features = create_backbone(name, pretrained, out_indices=(-4, -3, -2, -1))
+    inner = getattr(features, "model", None)
+    if type(inner) is not VisionTransformer:
+        return Pyramid(name, features)
+    if type(inner.patch_embed) is not PatchEmbed or inner.patch_embed.patch_size[0] <= 8:
+        raise _unsuitable(name)
+    return Tokens(inner)
+
+
+def _unsuitable(name: str) -> UserError:
+    return UserError(
+        f"backbone={name} does not suit a braid network. Choose a convolutional network with "
+        f"features at strides {STRIDES}, or a plain ViT with patches larger than 8."
+    )
+
+
+def _cells(side: int, stride: int) -> int:
+    return (side + stride - 1) // stride
+
+
+def _padded(images: Tensor, sides: list[int]) -> Tensor:
+    return F.pad(images, (0, sides[1] - images.shape[3], 0, sides[0] - images.shape[2]))
