@@ -14,9 +14,9 @@ scales: [0.75, 1, 1.25, 1.5]
 settle: 0.3 # the last share of the steps, which keeps to the scale that the model will work at
 flip: null # null: yes, unless a class name says left or right
 colour: 0.2 # strength of brightness, contrast, saturation and hue jitter
-rare_crops: 0.5 # the share of crops placed on a class drawn by its rarity
+rare_crops: 0 # the share of crops placed on a class drawn by its rarity
 
-class_weights: null # inverse frequency to this power; null is 0.5, or 0 for two classes
+class_weights: 0 # inverse frequency to this power; on top of Dice, they gain nothing
 dice: 1 # weight of the Dice loss
 hard_threshold: null # hard-pixel mining: pixels whose true class is less likely than this
 booster_weight: 1

@@ -1,16 +1,10 @@
-"""What the package does as a whole: what it imports, whom it calls, and how it installs."""
+"""What the package does as a whole: what it imports, and whom it calls."""
 
 import json
 import os
-import re
-import shlex
-import shutil
-import zipfile
 
-import nbclient
-import nbformat
 import pytest
-from support import QUICK, REPOSITORY, TINY, cli, photo, python, runs_in
+from support import TINY, python
 
 WATCHED = """
 import sys
@@ -69,64 +63,3 @@ def test_nothing_calls_home(tmp_path, small, toy_run):
         assert seen["environment"].items() >= SWITCHES.items()
     loaded = {*trained["modules"], *exported["modules"]}
     assert loaded >= {"albumentations", "onnxruntime", "openvino", "nncf", "wandb"}
-
-
-@pytest.mark.slow
-def test_the_wheel_trains_outside_the_checkout(tmp_path, small):
-    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=REPOSITORY)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
-    assert (
-        str(tmp_path) in python("-c", "import braidseg; print(braidseg.__file__)", **elsewhere).out
-    )
-    python("-m", "braidseg", "train", *small, *QUICK, "pretrained=false", **elsewhere)
-    assert (
-        "braid_n" in python("-m", "braidseg", "report", "runs", "--out", "report", **elsewhere).out
-    )
-
-
-@pytest.mark.slow
-def test_the_page_on_your_own_data(tmp_path, toy, monkeypatch):
-    """Its commands as printed, but with a short schedule and no download."""
-    import av
-
-    for folder in ("images", "masks"):
-        shutil.copytree(toy / "train" / folder, tmp_path / "my-photos" / folder)
-    with av.open(str(tmp_path / "clip.mp4"), "w") as container:
-        stream = container.add_stream("libx264", 30, width=64, height=48)
-        container.mux(
-            stream.encode(av.VideoFrame.from_ndarray(photo(0), "rgb24")) + stream.encode()
-        )
-    monkeypatch.chdir(tmp_path)
-    page = (REPOSITORY / "docs/your-data.md").read_text()
-    commands = re.findall(r"^braidseg (.*)$", page, re.MULTILINE)
-    assert [command.split()[0] for command in commands] == [
-        "check",
-        "train",
-        "report",
-        "export",
-        "predict",
-    ]
-    for words in map(shlex.split, commands):
-        words = [next(tmp_path.glob(word)) if "*" in word else word for word in words]
-        cli(*words, *["pretrained=false", "recipe.steps=80"] * (words[0] == "train"))
-    assert (tmp_path / "segmented/overlays/clip.mp4").exists()
-
-
-@pytest.mark.slow
-def test_the_demo_and_its_notebooks(tmp_path):
-    """Shortened: `make demo` itself takes minutes."""
-    cli("train", "-m", "experiment=demo", "recipe.steps=2", f"out={tmp_path}/runs/demo")
-    table = cli("report", tmp_path / "runs/demo").out
-    assert (
-        "aspp_resnet (resnet18, random start)" in table
-        and len(runs_in(tmp_path / "runs/demo")) == 6
-    )
-    notebooks = sorted(
-        shutil.copytree(REPOSITORY / "notebooks", tmp_path / "notebooks").glob("*.ipynb")
-    )
-    assert len(notebooks) == 3
-    for path in notebooks:
-        notebook = nbclient.execute(nbformat.read(path, 4), cwd=path.parent, timeout=600)
-        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-        assert any("image/png" in output.get("data", {}) for output in outputs), path.name

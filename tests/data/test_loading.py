@@ -71,7 +71,7 @@ def test_rare_crops_find_a_tiny_class():
 
 def test_workers_draw_what_one_process_does_and_never_alike(tmp_path):
     opened = dataset(make_folders(tmp_path, [blocks()] * 2))
-    stream = TrainingStream(opened, augmentation((48, 64), (32, 32), colour=0.3), 0, {})
+    stream = TrainingStream(opened, augmentation((48, 64), (32, 32), colour=0.3), seed=0)
     drawn = [
         [
             rgb.numpy().tobytes()
@@ -84,7 +84,7 @@ def test_workers_draw_what_one_process_does_and_never_alike(tmp_path):
 
 def test_crops_keep_their_scale_once_the_run_settles(tmp_path):
     opened = dataset(make_folders(tmp_path, [blocks()] * 2))
-    stream = TrainingStream(opened, augmentation((48, 64), (48, 64), [0.5]), 0, {}, settle_at=3)
+    stream = TrainingStream(opened, augmentation((48, 64), (48, 64), [0.5]), 0, settle_at=3)
     assert [(stream[position][1] != 255).mean() for position in range(5)] == [0.25] * 3 + [1] * 2
 
 
@@ -92,7 +92,7 @@ def test_crops_keep_their_scale_once_the_run_settles(tmp_path):
 def test_validation_shares_hold_each_image_once(tmp_path, images, processes):
     make_folders(tmp_path / "train", [blocks()], first=9)
     make_folders(tmp_path / "val", [blocks()] * images)
-    stream = TrainingStream(dataset(tmp_path), augmentation((48, 64), (32, 32)), 0, {})
+    stream = TrainingStream(dataset(tmp_path), augmentation((48, 64), (32, 32)), seed=0)
     shares = [ValidationShare(stream, rank, processes) for rank in range(processes)]
     assert len({len(share) for share in shares}) == 1
     seen = [item["rgb"].tobytes() for share in shares for item in share if item]

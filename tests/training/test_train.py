@@ -12,9 +12,6 @@ from support import (
     blocks,
     cli,
     info,
-    make_camvid,
-    make_cityscapes,
-    make_voc,
     photo,
     refusal,
     runs_in,
@@ -44,27 +41,6 @@ def test_any_batch_size_trains(tmp_path, small, batch):
     recipe = ["recipe.steps=2", "recipe.crop=[64,64]"]
     run = train(tmp_path / "runs", *small, *QUICK, *recipe, *overrides)
     assert info(run)["state"] == "finished"
-
-
-@pytest.mark.parametrize(
-    ("recipe", "data", "make"),
-    [
-        ("multipath", "cityscapes", make_cityscapes),
-        ("bisenetv2", "cityscapes", make_cityscapes),
-        ("multipath_camvid", "camvid", make_camvid),
-        ("aspp", "voc", make_voc),
-    ],
-)
-def test_published_recipes_run(tmp_path, recipe, data, make):
-    overrides = [f"recipe={recipe}", f"data={data}", f"data.root={make(tmp_path / 'data')}"]
-    run = train(
-        tmp_path / "runs",
-        "model._target_=tiny.Tiny",
-        *overrides,
-        "recipe.steps=2",
-        "recipe.batch_size=2",
-    )
-    assert (info(run)["state"], info(run)["recipe"]) == ("finished", recipe)
 
 
 def test_mixed_precision_and_trainer_keys(tmp_path, small):

@@ -38,18 +38,17 @@ class TrainingStream(data.Dataset):
         dataset: Dataset,
         augment: Augmentation,
         seed: int,
-        answers: dict[Sample, Path],
         settle_at: float = math.inf,
     ) -> None:
         self.dataset = dataset
         self.samples = dataset.labelled("train")
         self.augment = augment
         self.seed = seed
-        self.answers = answers  # the teacher's, if there is one
+        self.answers: dict[Sample, Path] = {}  # the teacher's, if there is one
         self.settle_at = settle_at  # the position from which crops keep their scale
 
     def __getitem__(self, position: int) -> tuple[np.ndarray, ...]:
-        sample = self._sample_at(position)
+        sample = self.sample_at(position)
         rgb = read_rgb(sample.image, self.augment.least_side(self.dataset.facts[sample].size))
         if sample.mask:
             labels = self.dataset.read_labels(sample)
@@ -60,7 +59,7 @@ class TrainingStream(data.Dataset):
             return crop.rgb, crop.labels
         return crop.rgb, crop.labels, _cut_like(crop, np.load(self.answers[sample])["shares"])
 
-    def _sample_at(self, position: int) -> Sample:
+    def sample_at(self, position: int) -> Sample:
         """Unlabelled pictures are spread evenly among the others, and never outnumber them."""
         labelled, unlabelled = self.samples, self.dataset.unlabelled
         extra = min(len(unlabelled), len(labelled))
@@ -121,7 +120,10 @@ class SegmentationData(LightningDataModule):
     def train_dataloader(self) -> data.DataLoader:
         assert self.trainer is not None
         rank, processes, size = self.trainer.global_rank, self.trainer.world_size, self.batch_size
-        batches = [range(s * size + rank, (s + 1) * size, processes) for s in self.next_steps()]
+        share = size // processes
+        # In a row, so that labelled and unlabelled pictures, which alternate, reach every process.
+        starts = (step * size + rank * share for step in self.next_steps())
+        batches = [range(start, start + share) for start in starts]
         return self._loader(self.stream, batch_sampler=batches)
 
     def val_dataloader(self) -> data.DataLoader:

@@ -90,14 +90,15 @@ class Dataset:
 
     def split_record(self) -> dict[str, dict[str, str]]:
         """For each split, the name and content hash of its images."""
+        parts = self.splits | ({"unlabelled": self.unlabelled} if self.unlabelled else {})
         return {
             split: {sample.name: self.facts[sample].image_hash for sample in samples}
-            for split, samples in self.splits.items()
+            for split, samples in parts.items()
         }
 
     def with_split(self, record: dict[str, dict[str, str]]) -> "Dataset":
         """Puts images on the side that a run recorded, so that none it trained on is scored."""
-        side = {image: split for split, images in record.items() for image in images.values()}
+        side = {image: split for split in SPLITS for image in record.get(split, {}).values()}
         splits: Splits = {"test": self.splits["test"]} if "test" in self.splits else {}
         for sample in self.splits.get("train", []) + self.splits.get("val", []):
             if split := side.get(self.facts[sample].image_hash):

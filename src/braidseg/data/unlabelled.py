@@ -1,9 +1,12 @@
 """Photos and video frames without labels, for a teacher to label."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+from filelock import FileLock
 from PIL import Image
+from tqdm import tqdm
 
 from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Problem, Sample
@@ -12,7 +15,9 @@ from braidseg.data.survey import survey
 from braidseg.errors import UserError
 from braidseg.files import atomic, cache_dir, file_hash, read_json, visible_files, write_json
 from braidseg.images import is_image
-from braidseg.inference.video import is_video, read_frames
+from braidseg.inference.outputs import LEDGER
+from braidseg.inference.video import frame_count, is_video, read_frames
+from braidseg.run_folder import RunFolder
 
 FRAMES_A_SECOND = 2  # closer frames teach little more, and each costs a pass of the teacher
 
@@ -21,17 +26,13 @@ def with_unlabelled(dataset: Dataset, source: Path) -> Dataset:
     """Adds the pictures in a folder or a video, except copies of those that score the run."""
     if not source.exists():
         raise UserError(f"data.unlabelled={source} does not exist. Give a folder or a video.")
-    # The folder may well hold the dataset too.
-    own = {
-        path.resolve() for s in dataset.facts for path in (s.image, s.mask and s.mask.path) if path
-    }
     images: list[Path] = []
-    for path in visible_files(source) if source.is_dir() else [source]:
-        if is_video(path):
-            images += _frames(path)
-        elif is_image(path) and path.resolve() not in own:
-            images.append(path)
-    facts = survey(source, [Sample(str(path), path, None) for path in dict.fromkeys(images)])
+    for path in _footage(source, dataset.root):
+        images += _frames(path) if is_video(path) else [path]
+    samples = [Sample(str(path), path, None) for path in images]
+    if not images:
+        raise UserError(f"data.unlabelled={source} holds no photos or videos outside the dataset.")
+    facts = survey(source, samples)
     problems = [Problem(error) for seen in facts.values() for error in seen.errors]
     replace(dataset, problems=problems).refuse_if_broken()
 
@@ -40,9 +41,7 @@ def with_unlabelled(dataset: Dataset, source: Path) -> Dataset:
     leaked = {sample for group in groups if scoring.intersection(group) for sample in group}
     kept = [sample for sample in facts if sample not in leaked]
     if not kept:
-        raise UserError(
-            f"data.unlabelled={source} holds no photos or videos besides the dataset's own."
-        )
+        raise UserError(f"data.unlabelled={source} holds no photos or videos but val's and test's.")
     if dropped := len(facts) - len(kept):
         message = f"{dropped} of the pictures in {source} are in val or test, so they are left out."
         problems.append(Problem(message, "warning"))
@@ -54,17 +53,34 @@ def with_unlabelled(dataset: Dataset, source: Path) -> Dataset:
     )
 
 
+def _footage(source: Path, dataset_root: Path) -> list[Path]:
+    """Photos and videos. The dataset's masks and braidseg's own results are neither."""
+    root = dataset_root.resolve()
+
+    @cache
+    def is_ours(folder: Path) -> bool:
+        if folder.resolve() == root or RunFolder(folder).exists() or (folder / LEDGER).exists():
+            return True
+        is_report = (folder / "table.tex").exists() and (folder / "figures").is_dir()
+        return is_report or (folder != source and is_ours(folder.parent))
+
+    files = (
+        [f for f in visible_files(source) if not is_ours(f.parent)] if source.is_dir() else [source]
+    )
+    return [path for path in files if is_image(path) or is_video(path)]
+
+
 def _frames(video: Path) -> list[Path]:
     """Training draws frames in any order, so they are decoded once, into the cache."""
     folder = cache_dir("frames") / file_hash(video)
     index = folder / "index.json"
-    if index.exists() and all((folder / name).exists() for name in read_json(index)):
+    with FileLock(folder.with_suffix(".lock")):
+        if not index.exists() or not all((folder / name).exists() for name in read_json(index)):
+            names: dict[int, str] = {}
+            for frame in tqdm(read_frames(video), video.name, frame_count(video), disable=None):
+                if (slot := int(frame.time * FRAMES_A_SECOND)) not in names:
+                    names[slot] = f"{slot:06}.jpg"
+                    with atomic(folder / names[slot]) as temporary:
+                        Image.fromarray(frame.rgb).save(temporary, quality=95)
+            write_json(index, list(names.values()))
         return [folder / name for name in read_json(index)]
-    names: dict[int, str] = {}
-    for frame in read_frames(video):
-        if (slot := int(frame.time * FRAMES_A_SECOND)) not in names:
-            names[slot] = f"{slot:06}.jpg"
-            with atomic(folder / names[slot]) as temporary:
-                Image.fromarray(frame.rgb).save(temporary, quality=95)
-    write_json(index, list(names.values()))
-    return [folder / name for name in names.values()]

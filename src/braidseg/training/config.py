@@ -43,7 +43,7 @@ class Recipe(Settings):
     flip: bool | None
     colour: Share
     rare_crops: Share
-    class_weights: NonNegativeFloat | None
+    class_weights: NonNegativeFloat
     dice: NonNegativeFloat
     hard_threshold: Annotated[float, Field(gt=0, le=1)] | None
     booster_weight: NonNegativeFloat
@@ -162,10 +162,7 @@ def complete(job: Job, dataset: Dataset) -> Job:
     )
     flip = not {"left", "right"} & set(words) if recipe.flip is None else recipe.flip
 
-    # Dice balances two classes by itself; weights on top of it paint thin objects too thick.
-    usual_power = 0.5 if len(dataset.labels) > 2 else 0.0
-    power = usual_power if recipe.class_weights is None else recipe.class_weights
-    chosen = {"steps": steps, "crop": crop, "flip": flip, "class_weights": power}
+    chosen = {"steps": steps, "crop": crop, "flip": flip}
 
     root = str(dataset.root.resolve()) if job.data.root else None
     data = {"size": size, "root": root, "unlabelled": _absolute(job.data.unlabelled)}

@@ -66,7 +66,7 @@ def build(
     assert recipe.crop is not None and recipe.flip is not None, "set by `complete`"
     pixels = dataset.pixel_counts(dataset.labelled("train")).sum(0)
     loss = SegmentationLoss(
-        class_weights(pixels, recipe.class_weights or 0),
+        class_weights(pixels, recipe.class_weights),
         recipe.loss_stride,
         recipe.dice,
         recipe.hard_threshold,
@@ -102,9 +102,11 @@ def build(
         workers = (
             0 if on_cpu else min(8, usable_cores() * job.trainer["num_nodes"] // job.processes)
         )
-    answers = teacher_answers(Path(job.teacher), dataset) if job.teacher else {}
-    settle_at = (1 - recipe.settle) * recipe.total_steps * recipe.batch_size
-    stream = TrainingStream(dataset, augment, job.seed, answers, settle_at)
+    crops = recipe.total_steps * recipe.batch_size
+    stream = TrainingStream(dataset, augment, job.seed, (1 - recipe.settle) * crops)
+    if job.teacher:  # a short run may draw only a part of long footage
+        drawn = set(map(stream.sample_at, range(crops)))
+        stream.answers = teacher_answers(Path(job.teacher), dataset, drawn)
     return module, SegmentationData(stream, recipe.batch_size, workers, module.steps_to_validation)
 
 

@@ -17,6 +17,7 @@ from braidseg.data.dataset import Dataset, abridged
 from braidseg.errors import UserError, first_line, require, say
 from braidseg.files import PARTIAL, json_hash, write_json, write_text
 from braidseg.inference.hardware import device_name
+from braidseg.inference.loading import model_file
 from braidseg.run_folder import RunFolder
 from braidseg.training.config import Job, complete, open_data, parse_job
 from braidseg.training.identity import Identity, identify, versions
@@ -43,6 +44,8 @@ def launch(job: Job, out: Path) -> RunFolder:
         )
     if job.logger.name == "tensorboard":
         require("tensorboard", "tensorboard")
+    if job.teacher:
+        model_file(Path(job.teacher).expanduser())  # a typo must not wait for footage to be read
     dataset = open_data(job.data)
     if out.resolve().is_relative_to(dataset.root.resolve()):
         raise UserError(
@@ -92,11 +95,18 @@ def resume(path: Path, data_root: str | None, trust_code: bool) -> None:
     job = parse_job(config)
     if job.data.root and not Path(job.data.root).is_dir():
         raise UserError(f"The dataset {job.data.root} is gone. Give its new place with --data.")
+    for key, place in {"teacher": job.teacher, "data.unlabelled": job.data.unlabelled}.items():
+        if place and not Path(place).exists():
+            raise UserError(f"{place} is gone. Repeat the train command with {key}=NEW_PLACE.")
     dataset = open_data(job.data)
     identity = identify(job, dataset, trust_code)
-    if identity.data_fingerprint != info["data_fingerprint"]:
+    same_footage = identity.settings.get("data.unlabelled") == info["settings"].get(
+        "data.unlabelled"
+    )
+    if identity.data_fingerprint != info["data_fingerprint"] or not same_footage:
+        changed = dataset.root if same_footage else job.data.unlabelled
         raise UserError(
-            f"The data in {dataset.root} has changed since {path} began. Restore it, or repeat "
+            f"The data in {changed} has changed since {path} began. Restore it, or repeat "
             "the train command, which starts a new run."
         )
     if not is_first_process():

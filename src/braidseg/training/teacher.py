@@ -3,12 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from scipy.special import softmax
 from tqdm import tqdm
 
 from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
-from braidseg.errors import UserError, shortlist
+from braidseg.errors import UserError, say, shortlist
 from braidseg.files import atomic, cache_dir, file_hash, json_hash
 from braidseg.images import read_rgb
 from braidseg.inference.loading import is_export, load_segmenter, model_file
@@ -32,32 +33,36 @@ def check_teacher(teacher: Path, dataset: Dataset) -> None:
             f"teacher={teacher} and {dataset.root} must have the same classes, but only one of "
             f"them has {shortlist(unshared)}. Train the teacher on this data."
         )
-    seen = set(RunFolder(path.parent).split().get("train", {}).values())
+    run = RunFolder(path.parent)
+    if is_export(path) or not run.exists():
+        say(f"{teacher} does not say what it trained on. Make sure it saw no val or test image.")
+        return
+    seen = {
+        image for part in ("train", "unlabelled") for image in run.split().get(part, {}).values()
+    }
+    seen -= {dataset.facts[sample].image_hash for sample in dataset.splits["train"]}
     for split in ("val", "test"):
-        known = [
-            s.name for s in dataset.splits.get(split, []) if dataset.facts[s].image_hash in seen
-        ]
-        if known:
+        samples = dataset.splits.get(split, [])
+        if known := [s.name for s in samples if dataset.facts[s].image_hash in seen]:
             raise UserError(
                 f"teacher={teacher} was trained on {split} images ({shortlist(known)}), which "
                 "would flatter its student's scores. Use the teacher's data.* settings."
             )
 
 
-def teacher_answers(teacher: Path, dataset: Dataset) -> dict[Sample, Path]:
+def teacher_answers(teacher: Path, dataset: Dataset, samples: set[Sample]) -> dict[Sample, Path]:
     """Each file holds bytes (classes, h, w), in 255ths. Most are zero, so they compress well."""
     names = dataset.labels.names
-    key = json_hash([file_hash(model_file(teacher)), names, TEMPERATURE])
-    answers = {
-        sample: cache_dir("teachers") / key / f"{dataset.facts[sample].image_hash}.npz"
-        for sample in dataset.labelled("train") + dataset.unlabelled
-    }
-    if missing := [sample for sample, path in answers.items() if not path.exists()]:
-        segmenter = load_segmenter(teacher, None, trust_code=False)
-        order = [segmenter.classes.index(name) for name in names]
-        for sample in tqdm(missing, "Asking the teacher", leave=False, disable=None):
-            logits = segmenter.logits(read_rgb(sample.image)).transpose(2, 0, 1)[order]
-            shares = (255 * softmax(logits / TEMPERATURE, 0)).round().astype(np.uint8)
-            with atomic(answers[sample]) as temporary:
-                np.savez_compressed(temporary, shares=shares)
+    folder = cache_dir("teachers") / json_hash([file_hash(model_file(teacher)), names, TEMPERATURE])
+    answers = {sample: folder / f"{dataset.facts[sample].image_hash}.npz" for sample in samples}
+    with FileLock(folder.with_suffix(".lock")):  # one process asks, and the others wait for it
+        if missing := [sample for sample, path in answers.items() if not path.exists()]:
+            say(f"Asking the teacher about {len(missing)} pictures, once")
+            segmenter = load_segmenter(teacher, None, trust_code=False)
+            order = [segmenter.classes.index(name) for name in names]
+            for sample in tqdm(missing, leave=False, disable=None):
+                logits = segmenter.logits(read_rgb(sample.image)).transpose(2, 0, 1)[order]
+                shares = (255 * softmax(logits / TEMPERATURE, 0)).round().astype(np.uint8)
+                with atomic(answers[sample]) as temporary:
+                    np.savez_compressed(temporary, shares=shares)
     return answers
