@@ -59,7 +59,8 @@ def _footage(source: Path, dataset_root: Path) -> list[Path]:
 
     @cache
     def is_ours(folder: Path) -> bool:
-        if folder.resolve() == root or RunFolder(folder).exists() or (folder / LEDGER).exists():
+        is_result = RunFolder(folder).exists() or (folder / LEDGER).exists()
+        if is_result or folder.resolve().is_relative_to(root):
             return True
         is_report = (folder / "table.tex").exists() and (folder / "figures").is_dir()
         return is_report or (folder != source and is_ours(folder.parent))
