@@ -8,7 +8,6 @@ import braidseg
 runs = braidseg.read_runs(*sys.argv[1:], split="test")
 runs["val_miou"] = braidseg.read_runs(*sys.argv[1:])["miou"]
 runs["ms"] = 1000 / runs["fps"]
-runs["training_minutes"] = runs["training_seconds"] / 60
 scores = [column for column in runs if column.startswith("iou/")]
-columns = ["model", "step", "training_minutes", "val_miou", "miou", "ms", "params", "gmacs"]
+columns = ["model", "step", "val_miou", "miou", "ms", "params", "gmacs"]
 runs[columns + scores].round(4).to_csv(Path(__file__).with_name("results.csv"), index=False)
