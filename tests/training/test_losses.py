@@ -85,3 +85,17 @@ def test_muon_leaves_the_first_and_last_layers_to_adamw():
     for name in ("detail.0.0.0", "head.2", "boosters.0.2", "fusion.low_offsets"):
         assert not uses_muon[f"{name}.weight"]
     assert (head - before).square().mean().sqrt().item() == pytest.approx(0.2 * 0.01, rel=0.25)
+
+
+@pytest.mark.parametrize(("name", "share"), [("muon", 0.02), ("adam", 1)])
+def test_only_muon_slows_the_offset_fields(name, share):
+    network = BiSeNetV2(2, aafm=True, head_width=8)
+    optimiser = build_optimiser(network, 2, name, 0.01, 0, 1)
+    for group in optimiser.param_groups:
+        group["lr"] = group["peak_lr"]
+    offsets, classifier = network.fusion.low_offsets.bias, network.head[2].bias
+    before = classifier.detach().clone()
+    offsets.grad, classifier.grad = torch.ones(2), torch.ones(2)
+    optimiser.step()
+    moved = (offsets[0] / (classifier - before)[0]).item()
+    assert moved == pytest.approx(share, rel=0.01)

@@ -8,12 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from braidseg.inference.hardware import has_bf16
+from braidseg.models.multipath import OffsetField
 from braidseg.models.weights import is_classifier
 
 DECAY_POWER = 0.9
 MOMENTUM = 0.9
 NARROW = 8  # a first convolution or an offset field: too few directions to orthogonalise
 BLOCK = 128
+# Muon leaves offset fields to AdamW, whose steps at the whole rate throw them off the image.
+OFFSET_LR = 0.02
 
 OptimiserFactory = Callable[[nn.Module], torch.optim.Optimizer]
 
@@ -35,20 +38,23 @@ def build_optimiser(
 ) -> torch.optim.Optimizer:
     members = defaultdict(list)
     for layer_name, layer in network.named_modules():
+        share = backbone_lr if layer_name.startswith("backbone") else 1
+        if name == "muon" and isinstance(layer, OffsetField):
+            share = OFFSET_LR
         for parameter in layer.parameters(recurse=False):
             is_matrix = parameter.ndim > 1
             # Left to choose by shape, timm would also give Muon the classifier.
             fallback = not is_matrix or min(parameter.shape[:2]) < NARROW
             fallback |= is_classifier(layer, num_classes)
-            members[layer_name.startswith("backbone"), is_matrix, fallback].append(parameter)
+            members[share, is_matrix, fallback].append(parameter)
     groups: list[dict[str, Any]] = [
         {
             "params": parameters,
-            "peak_lr": lr * (backbone_lr if in_backbone else 1),
+            "peak_lr": lr * share,
             "weight_decay": weight_decay * is_matrix,
             "use_fallback": fallback,
         }
-        for (in_backbone, is_matrix, fallback), parameters in members.items()
+        for (share, is_matrix, fallback), parameters in members.items()
     ]
     if name == "muon":
         return _muon(groups, lr)
