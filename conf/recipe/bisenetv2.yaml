@@ -15,7 +15,6 @@ scales: [0.75, 1, 1.25, 1.5, 1.75, 2]
 settle: 0
 flip: true
 colour: 0
-rare_crops: 0
 
 class_weights: 0
 dice: 0

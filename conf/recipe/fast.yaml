@@ -14,7 +14,6 @@ scales: [0.75, 1, 1.25, 1.5]
 settle: 0.3 # the last share of the steps, which keeps to the scale that the model will work at
 flip: null # null: yes, unless a class name says left or right
 colour: 0.2 # strength of brightness, contrast, saturation and hue jitter
-rare_crops: 0 # the share of crops placed on a class drawn by its rarity
 
 class_weights: 0 # inverse frequency to this power; on top of Dice, they gain nothing
 dice: 1 # weight of the Dice loss

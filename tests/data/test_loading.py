@@ -31,11 +31,8 @@ from braidseg.data.transforms import Augmentation
 from braidseg.scaling import InputSize
 
 
-def augmentation(size, crop, scales=(0.75, 1, 2), colour=0, rare=0.5):
-    pixels = np.array([10**6, 100])
-    return Augmentation(
-        InputSize(*size, exact=True), crop, list(scales), True, colour, rare, pixels
-    )
+def augmentation(size, crop, scales=(0.75, 1, 2), colour=0):
+    return Augmentation(InputSize(*size, exact=True), crop, list(scales), True, colour)
 
 
 def test_padding_is_ignored():
@@ -51,22 +48,6 @@ def test_image_and_mask_move_together(height, width, crop, seed):
     )
     assert rgb.shape == (crop, crop, 3) and labels.shape == (crop, crop)
     assert not ((labels == 0) & (rgb[..., 0] > 200) | (labels == 1) & (rgb[..., 0] < 55)).any()
-
-
-def test_rare_crops_find_a_tiny_class():
-    mask = np.zeros((200, 200), np.uint8)
-    mask[150:153, 20:23] = 1
-    hits = [
-        sum(
-            1
-            in augmentation((200, 200), (32, 32), [1], rare=share)(photo(0, (200, 200)), mask, [n])[
-                1
-            ]
-            for n in range(30)
-        )
-        for share in (0, 1)
-    ]
-    assert hits[0] < 5 and hits[1] > 25
 
 
 def test_workers_draw_what_one_process_does_and_never_alike(tmp_path):

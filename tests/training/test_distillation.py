@@ -34,7 +34,7 @@ from braidseg.training.losses import SegmentationLoss
 
 
 def augmentation(size, crop):
-    return Augmentation(InputSize(*size, exact=True), crop, [0.75, 1, 2], True, 0, 0, np.ones(2))
+    return Augmentation(InputSize(*size, exact=True), crop, [0.75, 1, 2], True, 0)
 
 
 @given(st.integers(6, 30), st.integers(6, 30), st.integers(4, 24), st.integers(0, 999))

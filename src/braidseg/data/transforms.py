@@ -5,7 +5,6 @@ from typing import NamedTuple
 import albumentations as A
 import numpy as np
 
-from braidseg.data.masks import count_values
 from braidseg.labels import IGNORE
 from braidseg.scaling import InputSize, Size, resize_labels, resize_rgb, size_of
 
@@ -28,14 +27,10 @@ class Augmentation:
         scales: list[float],
         flip: bool,
         colour: float,
-        rare_crops: float,
-        class_pixels: np.ndarray,
     ) -> None:
         self.input_size = input_size
         self.crop = crop
         self.scales = scales
-        self.rare_crops = rare_crops
-        self.rarity = 1 / np.sqrt(class_pixels.clip(1))
         self.finish = A.Compose(
             [
                 A.ColorJitter(colour, colour, colour, colour / 8, p=0.8 * (colour > 0)),
@@ -61,7 +56,7 @@ class Augmentation:
         shown = np.minimum(scaled.round().clip(1), self.crop).astype(int)
         # Cutting before resizing spares the pixels that the crop would throw away.
         window = (shown * source / scaled).round().clip(1, source).astype(int)
-        top, left = self._corner(labels, window, rng)
+        top, left = rng.integers(source - window + 1)
         cut = np.s_[top : top + window[0], left : left + window[1]]
         size = int(shown[0]), int(shown[1])
         self.finish.set_random_seed(int(rng.integers(2**31)))
@@ -75,16 +70,3 @@ class Augmentation:
             origins=np.dstack(np.meshgrid(columns, rows)),
         )
         return Crop(*(np.ascontiguousarray(result[key]) for key in ("image", "mask", "origins")))
-
-    def _corner(
-        self, labels: np.ndarray, window: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        furthest = labels.shape - window
-        if rng.random() < self.rare_crops:
-            present = [value for value in count_values(labels) if value != IGNORE]
-            if present:
-                chances = self.rarity[present]
-                chosen = rng.choice(present, p=chances / chances.sum())
-                pixel = np.unravel_index(rng.choice(np.flatnonzero(labels == chosen)), labels.shape)
-                return (pixel - rng.integers(window)).clip(0, furthest)
-        return rng.integers(furthest + 1)

@@ -42,7 +42,6 @@ class Recipe(Settings):
     settle: Share
     flip: bool | None
     colour: Share
-    rare_crops: Share
     class_weights: NonNegativeFloat
     dice: NonNegativeFloat
     hard_threshold: Annotated[float, Field(gt=0, le=1)] | None

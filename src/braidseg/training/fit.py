@@ -93,8 +93,6 @@ def build(
         recipe.scales,
         recipe.flip,
         recipe.colour,
-        recipe.rare_crops,
-        pixels,
     )
     workers = job.data.workers
     if workers is None:  # on a CPU, the network already has every core
