@@ -71,6 +71,10 @@ class Listing:
     by_colour: bool = False  # a palette's colours identify classes, not its indices
     problems: list[Problem] = field(default_factory=list)
 
+    def use_class_list(self, classes: list[MaskClass]) -> None:
+        """A user's list that gives colours means them to be looked for in the masks."""
+        self.classes, self.by_colour = classes, any(entry.colour for entry in classes)
+
     def add(self, split: str, sample: Sample) -> None:
         self.splits.setdefault(split, []).append(sample)
 

@@ -33,7 +33,6 @@ class Facts:
     counts: list[int] = field(default_factory=list)
     solid: list[int] = field(default_factory=list)
     colours: list[int] | None = None  # in a palette file, the colour of each of `values`
-
     dim: bool = False  # a 16-bit photo that uses at most 12 of its bits
 
     def histogram(self, by_colour: bool) -> dict[int, int]:

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from braidseg.errors import UserError
 from braidseg.models.backbones import create_backbone
+from braidseg.models.layers import parameters_behind
 
 STRIDES = [4, 8, 16, 32]
 TAPS = 4  # a transformer's blocks that are read, evenly spaced
@@ -20,11 +21,9 @@ class Encoder(nn.Module):
 
     def freeze(self, levels: int) -> None:
         """Stops training all that the first levels depend on, BatchNorm's statistics included."""
-        parameters = list(self.eval().parameters())
-        last = self(torch.zeros(1, 3, 32, 32))[:levels][-1]
-        gradients = torch.autograd.grad(last.sum(), parameters, allow_unused=True)
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.requires_grad_(gradient is None)
+        last = self.eval()(torch.zeros(1, 3, 32, 32))[:levels][-1]
+        for parameter in parameters_behind(last, self):
+            parameter.requires_grad_(False)
         self.train()
         for layer in self.modules():
             if isinstance(layer, nn.BatchNorm2d) and not layer.weight.requires_grad:

@@ -121,3 +121,10 @@ class Normalise(nn.Module):
 
     def forward(self, rgb: Tensor) -> Tensor:
         return (rgb.float().permute(0, 3, 1, 2) - self.mean) / self.deviation
+
+
+def parameters_behind(result: Tensor, network: nn.Module) -> list[nn.Parameter]:
+    """Those of the network's parameters that went into `result`."""
+    parameters = list(network.parameters())
+    gradients = torch.autograd.grad(result.sum(), parameters, allow_unused=True)
+    return [p for p, gradient in zip(parameters, gradients, strict=True) if gradient is not None]

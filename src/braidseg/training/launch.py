@@ -136,9 +136,11 @@ def _folder_for(job: Job, identity: Identity, out: Path) -> RunFolder:
 
 
 def _describe(dataset: Dataset) -> None:
-    if (key := dataset.fingerprint() + dataset.describe()) not in _described:
+    """Once for all the jobs of a sweep that share it."""
+    description = dataset.describe()
+    if (key := dataset.fingerprint() + description) not in _described:
         _described.add(key)
-        say(dataset.describe())
+        say(description)
         if warnings := dataset.messages("warning"):
             say(abridged([f"Warning: {message}" for message in warnings], 8))
 

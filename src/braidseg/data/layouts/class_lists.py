@@ -4,6 +4,7 @@ import csv
 import re
 from pathlib import Path
 
+from braidseg.data.layouts.pairing import fold
 from braidseg.data.listing import MaskClass
 from braidseg.data.masks import colour_values
 from braidseg.errors import UserError
@@ -38,6 +39,11 @@ def class_name(label: object) -> str:
     if label is None or not str(label).strip():
         raise ValueError("a label is empty")
     return " ".join(str(label).split())
+
+
+def class_key(label: object) -> str:
+    """Equal for labels that differ only in spacing, case or how accents are stored."""
+    return fold(" ".join(str(label).split()))
 
 
 def read_names(path: Path) -> list[MaskClass]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from braidseg.data.layouts.class_lists import class_name
+from braidseg.data.layouts.class_lists import class_key, class_name
 from braidseg.data.layouts.pairing import fold, split_of
 from braidseg.data.listing import SPLIT_NAMES, UNSPLIT, Listing, MaskClass, Sample
 from braidseg.data.masks import RawMask, check_coordinates
@@ -93,10 +93,6 @@ def _split(relative: Path) -> str:
     return split_of(relative) or (SPLIT_NAMES[words[0]] if len(words) == 1 else UNSPLIT)
 
 
-def _key(name: object) -> str:
-    return fold(" ".join(str(name).split()))
-
-
 def _class_names(documents: list[dict[str, Any]]) -> dict[str, str]:
     """Key to name, in id order. Files may number their categories differently, so go by name."""
     categories = [
@@ -105,14 +101,14 @@ def _class_names(documents: list[dict[str, Any]]) -> dict[str, str]:
     used = set()
     for document in documents:
         ids = {int(annotation["category_id"]) for annotation in document["annotations"]}
-        used |= {_key(c["name"]) for c in document["categories"] if int(c["id"]) in ids}
+        used |= {class_key(c["name"]) for c in document["categories"] if int(c["id"]) in ids}
     # Roboflow lists the parent of all categories as one more.
     parents = {
-        _key(c.get("supercategory")) for c in categories if c.get("supercategory") != c["name"]
+        class_key(c.get("supercategory")) for c in categories if c.get("supercategory") != c["name"]
     }
     names = {"background": "background"}
     for category in categories:
-        key = _key(category["name"])
+        key = class_key(category["name"])
         if key in used or key not in parents:
             names.setdefault(key, class_name(category["name"]))
     return names
@@ -125,7 +121,9 @@ def _annotated_images(
     pictures: dict[str, list[Path]],
     listing: Listing,
 ) -> list[tuple[Path, Annotations]]:
-    names = {int(category["id"]): _key(category["name"]) for category in document["categories"]}
+    names = {
+        int(category["id"]): class_key(category["name"]) for category in document["categories"]
+    }
     objects = defaultdict(list)
     boxes = 0
     for annotation in document["annotations"]:

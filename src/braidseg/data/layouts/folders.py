@@ -12,8 +12,7 @@ from braidseg.images import is_image
 def read(root: Path, files: list[Path], options: DataOptions) -> Listing:
     is_roboflow = bool(class_lists.find(files, ("_classes.csv",)))
     listing = Listing("roboflow" if is_roboflow else "folders")
-    listing.classes = class_lists.read_any(files)
-    listing.by_colour = any(entry.colour for entry in listing.classes)
+    listing.use_class_list(class_lists.read_any(files))
     pair([path for path in files if is_image(path)], root, options, listing)
     split_lists.apply(files, listing)
     return listing

@@ -73,7 +73,7 @@ def _paint(canvas: Image.Image, shape: dict[str, Any], value: int) -> None:
 
 
 def _key(label: object) -> str:
-    key = fold(" ".join(str(label).split()))
+    key = class_lists.class_key(label)
     return BACKGROUND if key == "background" else key
 
 

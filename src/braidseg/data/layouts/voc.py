@@ -1,7 +1,6 @@
 """PASCAL VOC 2012 (Everingham et al.), with SBD's extra masks where they are present."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from braidseg.data.layouts import class_lists
@@ -38,9 +37,9 @@ def _named(listing: Listing, base: Path, files: list[Path]) -> Listing:
     """People also keep data of their own in VOC's folders."""
     own = class_lists.read_any(files)
     if own and not set(NAMES[1:]) <= {entry.name for entry in own}:
-        by_colour = any(entry.colour for entry in own)
-        return replace(listing, layout="pascal-folders", classes=own, by_colour=by_colour)
-    if not all(re.fullmatch(r"\d{4}_\d{6}", sample.name) for sample in listing.samples):
+        listing.layout = "pascal-folders"
+        listing.use_class_list(own)
+    elif not all(re.fullmatch(r"\d{4}_\d{6}", sample.name) for sample in listing.samples):
         listing.warn(
             f"{base} has PASCAL VOC's folders, so it gets VOC's 21 classes. If yours are others, "
             "list them in a classes.txt there."
