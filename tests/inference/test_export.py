@@ -65,6 +65,15 @@ def test_int8_is_small_and_close(toy_run, toy_export, toy, tmp_path):
     )
     assert quantised["precision"] == "int8" and quantised["miou"] > exact["miou"] - 0.02
 
+    nodes = onnx.load(tmp_path / "int8.onnx").graph.node
+    rounded = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    exact_convolutions = [
+        node for node in nodes if node.op_type == "Conv" and not rounded.intersection(node.input)
+    ]
+    network = braidseg.load(toy_run, backend="torch").backend.model
+    stems = [layer for layer in network.modules() if getattr(layer, "in_channels", 0) == 3]
+    assert len(exact_convolutions) == len(stems) > 0
+
 
 def test_a_wrong_export_is_not_written(toy_run, tmp_path, monkeypatch):
     from braidseg.evaluation import export

@@ -57,17 +57,29 @@ def quantise(file: OnnxFile, scaled_images: list[np.ndarray]) -> OnnxFile:
 
         nncf.set_log_level(logging.ERROR)
         calibration = nncf.Dataset([{NETWORK_INPUT: rgb[None]} for rgb in scaled_images])
+        spared = sorted(_stem_nodes(file.network) | _sampling_nodes(file.network))
         network = nncf.quantize(
             file.network,
             calibration,
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(scaled_images),
-            ignored_scope=nncf.IgnoredScope(names=_sampling_nodes(file.network), validate=False),
+            ignored_scope=nncf.IgnoredScope(names=spared, validate=False),
         )
     return replace(file, network=network)
 
 
-def _sampling_nodes(network: onnx.ModelProto) -> list[str]:
+def _stem_nodes(network: onnx.ModelProto) -> set[str]:
+    """The nodes from the image to its first weights: rounding there spoils dark footage."""
+    pixels, names = {NETWORK_INPUT}, set()
+    for node in network.graph.node:
+        if node.op_type != "Shape" and pixels.intersection(node.input):
+            names.add(node.name)
+            if node.op_type not in ("Conv", "MatMul", "Gemm"):
+                pixels.update(node.output)
+    return names
+
+
+def _sampling_nodes(network: onnx.ModelProto) -> set[str]:
     """The nodes between an offset field and its warp: 256 levels cannot hold a position."""
     makers = {output: node for node in network.graph.node for output in node.output}
     pending = [node.input[1] for node in network.graph.node if node.op_type == "GridSample"]
@@ -77,4 +89,4 @@ def _sampling_nodes(network: onnx.ModelProto) -> list[str]:
         if node and node.op_type not in ("Conv", "Shape") and node.name not in names:
             names.add(node.name)
             pending.extend(node.input)
-    return sorted(names)
+    return names
