@@ -11,7 +11,6 @@ warmup: 50 # steps, but at most a tenth of the run
 stretch: null # [height, width] to resize whole images to, whatever their shape
 crop: null # [height, width]; null follows from the image size
 scales: [0.75, 1, 1.25, 1.5]
-settle: 0.3 # the last share of the steps, which keeps to the scale that the model will work at
 flip: null # null: yes, unless a class name says left or right
 colour: 0.2 # strength of brightness, contrast, saturation and hue jitter
 

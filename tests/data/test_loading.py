@@ -63,12 +63,6 @@ def test_workers_draw_what_one_process_does_and_never_alike(tmp_path):
     assert drawn[0] == drawn[1] and len(set(drawn[1])) == 12
 
 
-def test_crops_keep_their_scale_once_the_run_settles(tmp_path):
-    opened = dataset(make_folders(tmp_path, [blocks()] * 2))
-    stream = TrainingStream(opened, augmentation((48, 64), (48, 64), [0.5]), 0, settle_at=3)
-    assert [(stream[position][1] != 255).mean() for position in range(5)] == [0.25] * 3 + [1] * 2
-
-
 @pytest.mark.parametrize(("images", "processes"), [(5, 1), (5, 2), (5, 3), (1, 2)])
 def test_validation_shares_hold_each_image_once(tmp_path, images, processes):
     make_folders(tmp_path / "train", [blocks()], first=9)

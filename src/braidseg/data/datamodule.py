@@ -1,6 +1,5 @@
 """Batches for Lightning, from any checked dataset."""
 
-import math
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
@@ -33,19 +32,12 @@ class TrainingStream(data.Dataset):
     So a run resumes anywhere without replay, and no two workers or processes draw alike.
     """
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        augment: Augmentation,
-        seed: int,
-        settle_at: float = math.inf,
-    ) -> None:
+    def __init__(self, dataset: Dataset, augment: Augmentation, seed: int) -> None:
         self.dataset = dataset
         self.samples = dataset.labelled("train")
         self.augment = augment
         self.seed = seed
         self.answers: dict[Sample, Path] = {}  # the teacher's, if there is one
-        self.settle_at = settle_at  # the position from which crops keep their scale
 
     def __getitem__(self, position: int) -> tuple[np.ndarray, ...]:
         sample = self.sample_at(position)
@@ -54,7 +46,7 @@ class TrainingStream(data.Dataset):
             labels = self.dataset.read_labels(sample)
         else:
             labels = np.full(size_of(rgb), IGNORE, np.uint8)
-        crop = self.augment(rgb, labels, [self.seed, 1, position], position < self.settle_at)
+        crop = self.augment(rgb, labels, [self.seed, 1, position])
         if not self.answers:
             return crop.rgb, crop.labels
         return crop.rgb, crop.labels, _cut_like(crop, np.load(self.answers[sample])["shares"])

@@ -44,14 +44,12 @@ class Augmentation:
         """How far an image of this size may shrink while it is decoded."""
         return round(min(self.input_size.for_image(*size)) * max(1, *self.scales))
 
-    def __call__(
-        self, rgb: np.ndarray, labels: np.ndarray, seed: list[int], rescale: bool = True
-    ) -> Crop:
+    def __call__(self, rgb: np.ndarray, labels: np.ndarray, seed: list[int]) -> Crop:
         rng = np.random.default_rng(seed)
         if size_of(labels) != size_of(rgb):
             labels = resize_labels(labels, size_of(rgb))
         source = np.array(size_of(rgb))
-        scale = rng.choice(self.scales if rescale else [1])
+        scale = rng.choice(self.scales)
         scaled = np.multiply(self.input_size.for_image(*size_of(rgb)), scale)
         shown = np.minimum(scaled.round().clip(1), self.crop).astype(int)
         # Cutting before resizing spares the pixels that the crop would throw away.

@@ -39,7 +39,6 @@ class Recipe(Settings):
     stretch: tuple[Side, Side] | None
     crop: tuple[Side, Side] | None
     scales: list[Annotated[float, Field(ge=0.1, le=10)]] = Field(min_length=1)
-    settle: Share
     flip: bool | None
     colour: Share
     class_weights: NonNegativeFloat

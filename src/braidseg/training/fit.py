@@ -100,10 +100,9 @@ def build(
         workers = (
             0 if on_cpu else min(8, usable_cores() * job.trainer["num_nodes"] // job.processes)
         )
-    crops = recipe.total_steps * recipe.batch_size
-    stream = TrainingStream(dataset, augment, job.seed, (1 - recipe.settle) * crops)
+    stream = TrainingStream(dataset, augment, job.seed)
     if job.teacher:  # a short run may draw only a part of long footage
-        drawn = set(map(stream.sample_at, range(crops)))
+        drawn = set(map(stream.sample_at, range(recipe.total_steps * recipe.batch_size)))
         stream.answers = teacher_answers(Path(job.teacher), dataset, drawn)
     return module, SegmentationData(stream, recipe.batch_size, workers, module.steps_to_validation)
 
