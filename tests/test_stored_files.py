@@ -3,7 +3,7 @@
 They came from these commands, on generated scenes; expected.npz holds what they then predicted.
 
 braidseg train model=braid_s backbone=test_efficientnet pretrained=false model.width=8
-    recipe.steps=200 recipe.crop=[64,64] trainer.precision=32
+    recipe.steps=400 recipe.crop=[64,64] trainer.precision=32
 braidseg export RUN --out model.onnx
 """
 

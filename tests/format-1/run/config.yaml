@@ -24,7 +24,7 @@ data:
   unlabelled: null
 recipe:
   name: fast
-  steps: 200
+  steps: 400
   batch_size: 8
   optimiser: muon
   lr: 0.006
@@ -41,10 +41,8 @@ recipe:
   - 1.0
   - 1.25
   - 1.5
-  settle: 0.3
   flip: true
   colour: 0.2
-  rare_crops: 0.5
   class_weights: 0.0
   dice: 1.0
   hard_threshold: null
@@ -64,4 +62,4 @@ logger:
   entity: null
   offline: false
 checkpoint_minutes: 5.0
-sweep: sweep-43950e7b
+sweep: sweep-e0c747ad
