@@ -12,6 +12,7 @@ from braidseg.errors import UserError, suggest
 from braidseg.files import atomic
 
 IGNORE = 255
+IGNORED_COLOUR = (224, 224, 192)
 MAX_CLASSES = 255
 
 Colour = tuple[int, int, int]
@@ -46,8 +47,8 @@ class LabelSet:
 
     @property
     def palette(self) -> np.ndarray:
-        """(256, 3) colours to index with a label map. Ignored pixels are off-white."""
-        palette = np.full((256, 3), (224, 224, 192), np.uint8)
+        """(256, 3) colours to index with a label map."""
+        palette = np.full((256, 3), IGNORED_COLOUR, np.uint8)
         palette[: len(self)] = self.colours
         return palette
 

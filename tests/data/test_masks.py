@@ -90,6 +90,9 @@ def test_stray_values_beside_255_stop_with_the_override_that_settles_it(tmp_path
     root = make_folders(tmp_path, [SHAPE * 255] * 4 + [blocks((0, 3, 255))])
     message = cli("check", root, status=1).err
     assert "004.png" in message and "data.ignore=[3]" in message
+    merged = "data.classes={background:[0,3],foreground:255}"
+    assert merged in message
+    assert cli("check", root, merged, "--json").json["classes"] == ["background", "foreground"]
     assert cli("check", root, "data.ignore=[3]", "--json").json["classes"] == [
         "background",
         "foreground",

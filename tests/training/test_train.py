@@ -35,6 +35,13 @@ def test_a_run_folder_holds_what_it_should(toy_run):
     assert "plus_aafm (model.head_width=32)" in cli("report", toy_run).out
 
 
+def test_training_ends_by_naming_the_weakest_class(tmp_path, small):
+    said = cli("train", *TINY, *small, f"out={tmp_path}/runs").err
+    scores = braidseg.read_runs(tmp_path / "runs").filter(like="iou/").iloc[0].dropna()
+    name = scores.idxmin().removeprefix("iou/")
+    assert f"The weakest class is {name}, with IoU {100 * scores.min():.1f}." in said
+
+
 @pytest.mark.parametrize("batch", [1, 4, 16])
 def test_any_batch_size_trains(tmp_path, small, batch):
     overrides = ["model=plus_cgm", "model.head_width=8", f"recipe.batch_size={batch}"]

@@ -95,7 +95,14 @@ def speed_chart(study: Study) -> Figure:
                     group.speed["fps"], mious.mean(), spread, fmt="o", color=_colour(study, group)
                 )
         axes.axvline(60, color="grey", linestyle=":")
-        axes.annotate(" 60 FPS", (60, 0.02), xycoords=("data", "axes fraction"), color="grey")
+        axes.annotate(
+            "60 FPS",
+            (60, 0.02),
+            xycoords=("data", "axes fraction"),
+            rotation=90,
+            ha="right",
+            color="grey",
+        )
         axes.set_title(plain(setup, 90), fontsize=9)
         axes.set_xlim(left=0)
         _tidy(axes, "Frames a second, from bytes to labels", "mIoU")

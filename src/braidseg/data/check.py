@@ -16,6 +16,7 @@ from braidseg.data.sources import find_root
 from braidseg.errors import UserError
 from braidseg.files import atomic, cache_dir, json_hash
 from braidseg.images import read_rgb
+from braidseg.labels import IGNORED_COLOUR, LabelSet
 from braidseg.overlay import font, legend, paint
 from braidseg.scaling import resize_labels, resize_rgb
 
@@ -69,7 +70,9 @@ def _draw_sheet(dataset: Dataset, path: Path) -> bool:
     chosen = sorted(list(dict.fromkeys([*richest, *spread]))[:SHEET_PICTURES])
 
     width = SHEET_COLUMNS * CELL_WIDTH
-    key = legend(dataset.labels, tuple(range(len(dataset.labels))), width)
+    names, colours = dataset.labels.names, dataset.labels.colours
+    shown = LabelSet((*names, "(ignored)"), (*colours, IGNORED_COLOUR))
+    key = legend(shown, tuple(range(len(shown))), width)
     rows = math.ceil(len(chosen) / SHEET_COLUMNS)
     sheet = Image.new("RGB", (width, len(key) + rows * (CELL_HEIGHT + CAPTION)), (24, 24, 24))
     sheet.paste(Image.fromarray(key))

@@ -70,13 +70,16 @@ def ambiguous_white(found: Found, ignored: set[int]) -> list[Problem]:
             f"add {_ignore_override([*ignored, IGNORE])}"
         )
         return [Problem(message)]
+    merged = f"data.classes={{background:{_hydra_list([0, *strays])},foreground:{IGNORE}}}"
     return [
         Problem(
             f"Most masks hold only 0 and 255, but {len(files)} also hold "
             f"{show_values(strays, ' or ')}: "
             f"{files[0].parent}/{shortlist((path.name for path in files), 30)}.\n"
-            f"If 255 is the object, add {_ignore_override([*ignored, *strays])}; "
-            f"if 255 marks pixels to ignore, add {_ignore_override([*ignored, IGNORE])}"
+            f"If 255 is the object and the rest is background, add {shlex.quote(merged)}\n"
+            "If 255 is the object and the odd values are unlabelled, add "
+            f"{_ignore_override([*ignored, *strays])}\n"
+            f"If 255 marks pixels to ignore, add {_ignore_override([*ignored, IGNORE])}"
         )
     ]
 
@@ -113,6 +116,10 @@ def show_values(values: Iterable[int], separator: str = "+") -> str:
 
 
 def _ignore_override(values: list[int]) -> str:
+    return shlex.quote(f"data.ignore={_hydra_list(values)}")
+
+
+def _hydra_list(values: list[int]) -> str:
     shown = (show_value(value) for value in sorted(set(values)))
     items = ",".join(f'"{item}"' if isinstance(item, str) else str(item) for item in shown)
-    return shlex.quote(f"data.ignore=[{items}]")
+    return f"[{items}]"

@@ -51,3 +51,7 @@ def finish(
         f"{progress.best_step}; {speed['fps']:.0f} FPS at {speed['size']} ({speed['backend']}, "
         f"{speed['precision']})"
     )
+    # With few classes, an easy background lifts the mean far above the class that matters.
+    scored = {name: iou for name, iou in evaluation.metrics["iou"].items() if iou is not None}
+    weakest = min(scored, key=scored.__getitem__)
+    say(f"  The weakest class is {weakest}, with IoU {100 * scored[weakest]:.1f}.")
