@@ -1,4 +1,4 @@
-"""Draws chart.png from results.csv."""
+"""Draws chart.png from results.csv and the ablation's results."""
 
 from pathlib import Path
 
@@ -6,36 +6,59 @@ import pandas
 from matplotlib.figure import Figure
 
 HERE = Path(__file__).parent
-FAMILIES = {"braid networks": "#0072B2", "the papers' networks": "#D55E00", "peers": "#666666"}
+FAMILIES = {
+    "braid networks": "#0072B2",
+    "peers": "#666666",
+    "the papers' networks": "#D55E00",
+}
 PEERS = {"DeepLabV3Plus": "DeepLabV3+", "LrAspp": "LR-ASPP"}
+ABOVE = (0, 9)
+# In points, for labels that would collide.
+OFFSETS = {
+    "baseline": (-42, 0),
+    "plus_cgm": (-14, 20),
+    "plus_aafm": (22, -17),
+    "plus_aux": (-4, 20),
+    "full": (22, -3),
+}
 
 
 def family(model: str) -> str:
-    braid, papers, peers = FAMILIES
+    braid, peers, papers = FAMILIES
     return braid if model.startswith("braid") else peers if model in PEERS else papers
 
 
-results = pandas.read_csv(HERE / "results.csv")
-figure = Figure((7.5, 3.8), layout="constrained")
+ablation = pandas.read_csv(HERE.parent / "camvid-ablation/results.csv")
+results = pandas.read_csv(HERE / "results.csv").replace({"full": "full, as long as braid_n"})
+means = pandas.concat([results, ablation]).groupby("model")[["ms", "miou"]].mean().reset_index()
+figure = Figure((7.5, 4.2), layout="constrained")
 axes = figure.subplots()
 for name, colour in FAMILIES.items():
-    rows = results[results["model"].map(family) == name]
+    rows = means[means["model"].map(family) == name]
     axes.plot(rows["ms"], 100 * rows["miou"], "o", color=colour, label=name)
     for row in rows.itertuples():
-        text, place = PEERS.get(row.model, row.model), (row.ms, 100 * row.miou)
-        axes.annotate(text, place, (0, 7), textcoords="offset points", ha="center", color=colour)
+        leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.5}
+        axes.annotate(
+            PEERS.get(row.model, row.model),
+            (row.ms, 100 * row.miou),
+            OFFSETS.get(row.model, ABOVE),
+            textcoords="offset points",
+            ha="center",
+            color=colour,
+            arrowprops=leader if row.model in OFFSETS else None,
+        )
 for fps in (60, 30):
     axes.axvline(1000 / fps, color="grey", linestyle=":", linewidth=1)
-    axes.annotate(f" {fps} FPS", (1000 / fps, 0.02), xycoords=("data", "axes fraction"), size=8)
+    axes.annotate(f" {fps} FPS", (1000 / fps, 0.96), xycoords=("data", "axes fraction"), size=8)
 axes.set(
     xscale="log",
-    xlabel="Milliseconds from bytes to labels, 480x360, float32, two CPU cores",
-    ylabel="CamVid test mIoU",
+    xlabel="Milliseconds from bytes to labels, 480x360, bf16, two CPU cores",
+    ylabel="CamVid test mIoU, after minutes of training",
 )
-ticks = [10, 20, 50, 100, 200, 500]
+ticks = [5, 10, 20, 50, 100]
 axes.set_xticks(ticks, map(str, ticks))
 axes.minorticks_off()
-axes.margins(0.1, 0.18)
+axes.margins(0.1, 0.12)
 axes.spines[["top", "right"]].set_visible(False)
 figure.legend(frameon=False, loc="outside upper center", ncols=3)
 figure.savefig(HERE / "chart.png", dpi=110)
