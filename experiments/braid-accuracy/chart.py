@@ -16,10 +16,12 @@ ABOVE = (0, 9)
 # In points, for labels that would collide.
 OFFSETS = {
     "baseline": (-42, 0),
-    "plus_cgm": (-14, 20),
-    "plus_aafm": (22, -17),
-    "plus_aux": (-4, 20),
-    "full": (22, -3),
+    "plus_cgm": (-42, 16),
+    "plus_aafm": (30, -17),
+    "literal_aafm": (44, -3),
+    "plus_aux": (-8, 16),
+    "full": (38, -3),
+    "full, longer": (58, -3),
 }
 
 
@@ -29,7 +31,7 @@ def family(model: str) -> str:
 
 
 ablation = pandas.read_csv(HERE.parent / "camvid-ablation/results.csv")
-results = pandas.read_csv(HERE / "results.csv").replace({"full": "full, as long as braid_n"})
+results = pandas.read_csv(HERE / "results.csv").replace({"full": "full, longer"})
 means = pandas.concat([results, ablation]).groupby("model")[["ms", "miou"]].mean().reset_index()
 figure = Figure((7.5, 4.2), layout="constrained")
 axes = figure.subplots()
