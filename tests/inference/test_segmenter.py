@@ -30,6 +30,14 @@ def test_labels_equal_upsampling_every_logit(rows, columns, height, width, seed)
     torch.testing.assert_close(chosen, full.amax(0), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("classes", [2, 19, 255])
+def test_ties_go_to_the_first_class_as_in_pytorch(classes):
+    # Whole numbers, enlarged four times, interpolate without rounding.
+    logits = np.random.default_rng(0).integers(0, 50, (30, 40, classes)).astype(np.float32)
+    full = F.interpolate(torch.tensor(logits).permute(2, 0, 1)[None], (120, 160), mode="bilinear")
+    np.testing.assert_equal(to_labels(logits, (120, 160)), full[0].argmax(0).numpy())
+
+
 @given(st.integers(50, 5000), st.floats(0.3, 3))
 def test_scaling_keeps_the_shape_and_meets_the_area(height, aspect):
     width = round(height * aspect)

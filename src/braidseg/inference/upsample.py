@@ -11,15 +11,15 @@ import numpy as np
 
 from braidseg.scaling import Size
 
-CHUNK = 2**18  # interpolated values at a time, few enough to stay in the cache
+CHUNK = 2**17  # interpolated values at a time, few enough to stay in the cache
 
 
 class Axis(NamedTuple):
     """Along one axis, a patch is the pixels between one cell's centre and the next one's."""
 
     patch_of_pixel: np.ndarray
-    pixels: np.ndarray  # (patches, most pixels); a shorter patch repeats its last pixel
-    weights: np.ndarray  # (patches, most pixels, 2): of the cell before and the cell after
+    pixels: np.ndarray  # (most pixels, patches); a shorter patch repeats its last pixel
+    weights: np.ndarray  # likewise: each pixel's share of the cell after
     used: np.ndarray  # whether a patch has any pixel
 
 
@@ -29,10 +29,9 @@ def _axis(cells: int, length: int) -> Axis:
     position = (np.arange(length) + 0.5) * cells / length + 0.5
     patch = position.astype(np.intp)
     counts = np.bincount(patch, minlength=cells + 1)
-    steps = np.minimum(np.arange(counts.max()), counts[:, None] - 1)
-    pixels = ((counts.cumsum() - counts)[:, None] + steps).clip(0, length - 1)
-    after = (position - patch)[pixels].astype(np.float32)
-    return Axis(patch, pixels, np.stack([1 - after, after], axis=2), counts > 0)
+    steps = np.minimum(np.arange(counts.max())[:, None], counts - 1)
+    pixels = (counts.cumsum() - counts + steps).clip(0, length - 1)
+    return Axis(patch, pixels, (position - patch)[pixels].astype(np.float32), counts > 0)
 
 
 def to_labels(logits: np.ndarray, size: Size) -> np.ndarray:
@@ -46,14 +45,27 @@ def to_labels(logits: np.ndarray, size: Size) -> np.ndarray:
 
     mixed = (first != winners[1:, :-1]) | (first != winners[:-1, 1:]) | (first != winners[1:, 1:])
     all_ys, all_xs = np.nonzero(mixed & rows.used[:, None] & columns.used)
-    tall, wide = rows.pixels.shape[1], columns.pixels.shape[1]
-    batch = max(1, CHUNK // (tall * wide * classes))
+    cells, flat_labels = logits.reshape(-1, classes), labels.reshape(-1)
+    batch = max(1, CHUNK // (len(columns.pixels) * classes))
     for start in range(0, len(all_ys), batch):
         ys, xs = all_ys[start : start + batch], all_xs[start : start + batch]
-        corner_ys = (ys[:, None] + (-1, 0)).clip(0, height - 1)
-        corner_xs = (xs[:, None] + (-1, 0)).clip(0, width - 1)
-        corners = logits[corner_ys[:, :, None], corner_xs[:, None, :]]
-        across = (columns.weights[xs, None] @ corners).reshape(len(ys), 2, -1)
-        patches = (rows.weights[ys] @ across).reshape(len(ys), tall, wide, classes)
-        labels[rows.pixels[ys, :, None], columns.pixels[xs, None, :]] = patches.argmax(3)
+        corner_ys = np.stack([ys - 1, ys]).clip(0, height - 1)
+        corner_xs = np.stack([xs - 1, xs]).clip(0, width - 1)
+        corners = cells.take(corner_xs[:, None] + corner_ys * width, 0)
+        # With patches as the innermost axis, NumPy's loops are long enough to be quick.
+        left, right = np.ascontiguousarray(corners.swapaxes(2, 3))[:, :, :, None]
+        edges = (right - left) * columns.weights.take(xs, 1)
+        edges += left
+        top, rise, pixel_xs = edges[0], edges[1] - edges[0], columns.pixels.take(xs, 1)
+        for weight, y in zip(rows.weights.take(ys, 1), rows.pixels.take(ys, 1), strict=True):
+            line = rise * weight
+            line += top
+            flat_labels[y * size[1] + pixel_xs] = _first_largest(line)
     return labels
+
+
+def _first_largest(values: np.ndarray) -> np.ndarray:
+    """`values.argmax(0)`, which NumPy would work out one short row at a time."""
+    last = len(values) - 1
+    ranks = np.arange(last, -1, -1, dtype=np.uint8)[:, None, None]
+    return last - ((values == values.max(0)).view(np.uint8) * ranks).max(0)
