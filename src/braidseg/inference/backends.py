@@ -14,6 +14,7 @@ from braidseg.scaling import Size, size_of
 
 BACKENDS = ("torch", "onnxruntime", "openvino")
 COMPILED_SIZES = 4
+STEADY = 32  # images of one size in a row: a video, which repays a network compiled for it
 
 Key = TypeVar("Key")
 
@@ -65,6 +66,11 @@ class OnnxRuntimeBackend(Backend):
 
 
 class OpenVinoBackend(Backend):
+    """Compiled for one size it is a little quicker, but compiling costs as much as many images.
+
+    So only the first size and steady ones get their own. The rest share one that takes any size.
+    """
+
     name = "openvino"
 
     def __init__(self, network: bytes, quantised: bool) -> None:
@@ -79,6 +85,16 @@ class OpenVinoBackend(Backend):
             "int8" if quantised else {"f32": "float32", "f16": "float16"}.get(kind, kind)
         )
         self._requests: dict[Size, Any] = {}
+        self._any_size: Any = None
+        self._last_size, self._in_a_row = (0, 0), 0
+
+    def _request(self, size: Size) -> Any:
+        self._in_a_row = self._in_a_row + 1 if size == self._last_size else 1
+        self._last_size = size
+        if size in self._requests or not self._requests or self._in_a_row >= STEADY:
+            return recently_used(self._requests, size, self._compile)
+        self._any_size = self._any_size or self._compile((-1, -1))
+        return self._any_size
 
     def _compile(self, size: Size) -> Any:
         model = self.model.clone()
@@ -90,8 +106,7 @@ class OpenVinoBackend(Backend):
         return compiled.create_infer_request()
 
     def run(self, rgb: np.ndarray) -> np.ndarray:
-        request = recently_used(self._requests, size_of(rgb), self._compile)
-        outputs = request.infer([rgb[None]], share_outputs=True)
+        outputs = self._request(size_of(rgb)).infer([rgb[None]], share_outputs=True)
         return outputs[0][0].transpose(1, 2, 0).copy()
 
 
