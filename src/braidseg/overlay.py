@@ -6,7 +6,10 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from braidseg.fonts import default_font, is_latin, letters
 from braidseg.labels import LabelSet
+
+LEGEND_GREY = 24
 
 
 def paint(rgb: np.ndarray, labels: np.ndarray, label_set: LabelSet) -> np.ndarray:
@@ -26,26 +29,37 @@ def overlay(rgb: np.ndarray, labels: np.ndarray, label_set: LabelSet) -> np.ndar
 
 @lru_cache(maxsize=32)
 def legend(label_set: LabelSet, class_ids: tuple[int, ...], width: int) -> np.ndarray:
-    size = max(10, width // 64)
-    face = font(size)
+    # Other scripts have finer strokes.
+    size = max(10 if is_latin("".join(label_set.names)) else 14, width // 64)
     line, x, y = round(1.5 * size), size // 2, 0
     places: list[tuple[int, int, int]] = []
     for class_id in class_ids:
-        length = round(face.getlength(label_set.names[class_id])) + 2 * size
+        length = _length(label_set.names[class_id], size) + 2 * size
         if x + length > width and places:
             x, y = size // 2, y + line
         places.append((class_id, x, y + size // 4))
         x += length
-    strip = Image.new("RGB", (width, y + line), (24, 24, 24))
+    strip = Image.new("RGB", (width, y + line), (LEGEND_GREY,) * 3)
     draw = ImageDraw.Draw(strip)
     for class_id, x, y in places:
         draw.rectangle((x, y, x + size - 1, y + size - 1), label_set.colours[class_id], "grey")
-        draw.text((x + 1.25 * size, y + size / 2), label_set.names[class_id], "white", face, "lm")
+        draw_text(draw, (x + 1.25 * size, y + size / 2), label_set.names[class_id], size)
     return np.asarray(strip)
+
+
+def draw_text(draw: ImageDraw.ImageDraw, place: tuple[float, float], text: str, size: int) -> None:
+    """In white, in any script. `place` is the middle of the line's left end."""
+    if is_latin(text):
+        draw.text(place, text, "white", font(size), "lm")
+    else:
+        ink = Image.fromarray(letters(text, size))
+        draw.bitmap((round(place[0]), round(place[1] - ink.height / 2)), ink, "white")
+
+
+def _length(text: str, size: int) -> int:
+    return round(font(size).getlength(text)) if is_latin(text) else letters(text, size).shape[1]
 
 
 @lru_cache(maxsize=4)
 def font(size: int) -> ImageFont.FreeTypeFont:
-    from matplotlib import get_data_path  # Pillow's own font has no accented letters
-
-    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
+    return ImageFont.truetype(default_font(), size)  # Pillow's own has no accented letters
