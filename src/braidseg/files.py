@@ -10,7 +10,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from braidseg.errors import UserError
+from braidseg.errors import UserError, first_line
 
 PARTIAL = ".partial-"
 
@@ -22,11 +22,15 @@ def atomic(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     try:
         yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
+        flush_to_disk(temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:
@@ -73,10 +77,32 @@ def json_hash(value: Any) -> str:
 
 def cache_dir(name: str) -> Path:
     """A folder for things that can be made again, private to this user."""
-    root = Path(os.environ.get("BRAIDSEG_CACHE") or user_cache_path("braidseg")).absolute()
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (root / name).mkdir(exist_ok=True)
+    root = _cache_root()
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (root / name).mkdir(exist_ok=True)
+    except OSError as error:
+        raise UserError(_unusable_cache(error)) from None
     return root / name
+
+
+def explain_failure(error: UserError | OSError) -> str:
+    """Its message. If a file of the cache was the cause, that says how to move the cache."""
+    file = error.filename if isinstance(error, OSError) else None
+    if file and Path(str(file)).is_relative_to(_cache_root()):
+        return _unusable_cache(error)
+    return str(error)
+
+
+def _cache_root() -> Path:
+    return Path(os.environ.get("BRAIDSEG_CACHE") or user_cache_path("braidseg")).absolute()
+
+
+def _unusable_cache(error: Exception) -> str:
+    return (
+        f"The cache in {_cache_root()} cannot be used: {first_line(error)}. "
+        "Set BRAIDSEG_CACHE to a folder that you can write to."
+    )
 
 
 def visible_files(folder: Path) -> list[Path]:

@@ -10,6 +10,24 @@ from braidseg.errors import UserError, first_line
 from braidseg.files import read_json, read_text, write_json
 from braidseg.spec import FORMAT_VERSION, check_format
 
+NUMBER, ANYTHING = (int, float), object
+# What readers rely on in each file: its keys, and their types. More keys may be there.
+INFO = {
+    **dict.fromkeys(("state", "name", "dataset", "recipe", "group", "code", "started"), str),
+    **dict.fromkeys(("step", "steps", "seed", "training_seconds"), NUMBER),
+    **{"data_fingerprint": str, "settings": dict, "classes": list, "colours": list},
+}
+CONFIG = {"data": {"name": str, "root": (str, type(None))}}
+SCORES = {
+    **dict.fromkeys(("iou", "by_size", "by_elongation"), dict),
+    **dict.fromkeys(("miou", "boundary_miou"), (*NUMBER, type(None))),
+    **{"confusion": list, "images": int, "data_fingerprint": str},
+}
+SPEED = {
+    **dict.fromkeys(("fps", "params", "gmacs"), NUMBER),
+    **dict.fromkeys(("size", "backend", "precision", "threads", "hardware"), ANYTHING),
+}
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -68,11 +86,10 @@ class RunFolder:
         return (self.path / "run.json").is_file()
 
     def info(self) -> dict[str, Any]:
-        info = read_json(self.path / "run.json")
-        if not isinstance(info, dict) or "format_version" not in info:
-            raise UserError(f"{self.path / 'run.json'} was not written by braidseg.")
+        path = self.path / "run.json"
+        info = checked(read_json(path), {"format_version": int}, path)
         check_format(info, self.path)
-        return info
+        return checked(info, INFO, path)
 
     def update(self, **changes: Any) -> None:
         info = self.info() if self.exists() else {"format_version": FORMAT_VERSION}
@@ -80,19 +97,35 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         try:
-            return yaml.safe_load(read_text(self.config_file))
+            return checked(yaml.safe_load(read_text(self.config_file)), CONFIG, self.config_file)
         except yaml.YAMLError as error:
             raise UserError(f"{self.config_file} is not plain YAML: {first_line(error)}") from None
 
     def metrics(self) -> dict[str, Any]:
-        return _read_if_there(self.metrics_file)
+        metrics = _read_if_there(self.metrics_file, dict)
+        return checked(metrics, dict.fromkeys(metrics, SCORES), self.metrics_file)
 
     def benchmark(self) -> dict[str, Any]:
-        return _read_if_there(self.benchmark_file)
+        return _read_if_there(self.benchmark_file, SPEED)
 
     def split(self) -> dict[str, Any]:
-        return _read_if_there(self.split_file)
+        return _read_if_there(self.split_file, {"train": dict})
 
 
-def _read_if_there(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.is_file() else {}
+def checked(value: Any, shape: Any, path: Path, what: str = "its content") -> Any:
+    """`value`, if it has the shape: a type, or a dict with a shape for each key that it needs."""
+    if not isinstance(value, dict if isinstance(shape, dict) else shape):
+        raise damaged(path, f"{what} is empty or of the wrong kind")
+    for key, inner in shape.items() if isinstance(shape, dict) else ():
+        if key not in value:
+            raise damaged(path, f"it has no {key}")
+        checked(value[key], inner, path, key)
+    return value
+
+
+def damaged(path: Path, how: str) -> UserError:
+    return UserError(f"{path} is damaged: {how}. Restore it from a copy.")
+
+
+def _read_if_there(path: Path, shape: Any) -> dict[str, Any]:
+    return checked(read_json(path), shape, path) if path.is_file() else {}

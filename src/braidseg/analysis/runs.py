@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from braidseg.errors import UserError, say
+from braidseg.errors import UserError, first_line, say
 from braidseg.files import read_json
-from braidseg.run_folder import RunFolder
+from braidseg.run_folder import RunFolder, checked, damaged
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+SAMPLE = {"file": str, "kind": str, "name": str, "miou": (int, float, type(None))}
 
 
 @dataclass(frozen=True)
@@ -23,22 +26,40 @@ class Run:
     speed: dict[str, Any]
 
     def history(self) -> DataFrame:
-        import pandas
-
-        return pandas.read_csv(self.folder.history_file)
+        return _table(
+            self.folder.history_file, {"step": int, "main_loss": float, "val_miou": float}
+        )
 
     def per_image(self, split: str) -> DataFrame:
-        import pandas
-
-        rows = pandas.read_csv(self.folder.per_image_file, dtype={"name": str})
+        rows = _table(self.folder.per_image_file, {"split": str, "name": str})
         return rows[rows["split"] == split]
 
     def samples(self, split: str, kind: str) -> list[dict[str, Any]]:
         """The "typical" or the "worst" images that the run kept; none if they were deleted."""
         index = self.folder.samples(split) / "index.json"
-        return (
-            [entry for entry in read_json(index) if entry["kind"] == kind] if index.exists() else []
-        )
+        entries = checked(read_json(index), list, index) if index.exists() else []
+        return [entry for entry in entries if checked(entry, SAMPLE, index)["kind"] == kind]
+
+
+def _table(path: Path, columns: dict[str, type]) -> DataFrame:
+    import pandas
+
+    try:
+        table = pandas.read_csv(path, dtype=columns)
+    except (OSError, ValueError) as error:
+        raise damaged(path, first_line(error)) from None
+    if missing := [column for column in columns if column not in table]:
+        raise damaged(path, f"it has no column {missing[0]}")
+    return table
+
+
+@contextmanager
+def leaving_out() -> Iterator[None]:
+    """A damaged file costs only the part of a report that needs it."""
+    try:
+        yield
+    except UserError as error:
+        say(f"Left out: {error}")
 
 
 def load_runs(paths: Iterable[str | Path]) -> list[Run]:
@@ -50,12 +71,8 @@ def load_runs(paths: Iterable[str | Path]) -> list[Run]:
         folders |= {file.resolve(): RunFolder(file.parent) for file in files}
     runs = []
     for folder in folders.values():
-        try:
+        with leaving_out() if len(folders) > 1 else nullcontext():
             runs.append(Run(folder, folder.info(), folder.metrics(), folder.benchmark()))
-        except UserError as error:
-            if len(folders) == 1:
-                raise
-            say(f"Left out: {error}")
     return sorted(runs, key=lambda run: run.info["started"])
 
 

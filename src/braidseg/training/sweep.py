@@ -9,14 +9,17 @@ from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from braidseg.errors import UserError, first_line, say, suggest
-from braidseg.files import json_hash
+from braidseg.files import explain_failure, json_hash
 from braidseg.spec import read_spec
 from braidseg.training.overrides import CONF, explain, prepare
+
+SWEEP_FLAGS = {"-m", "--multirun"}
+SHOWING_FLAGS = {"-c", "--cfg", "-i", "--info"}
 
 _failures: set[str] = set()
 _sweep_process: int | None = None
@@ -28,17 +31,31 @@ def train(arguments: list[str]) -> None:
     if not any(re.match(r"\+*sweep=", override) for override in overrides):
         overrides.append(f"sweep=sweep-{json_hash(sorted(overrides))[:8]}")
     os.environ["HYDRA_FULL_ERROR"] = "1"  # hands us its errors, to word them
-    command, sys.argv = sys.argv, ["braidseg train", *overrides, *flags]
-    _sweep_process = os.getpid()
+    command, _sweep_process = sys.argv, os.getpid()
     _failures.clear()
+    register_resolvers()  # for --resolve
     try:
+        if SWEEP_FLAGS & set(flags) and SHOWING_FLAGS & {flag.partition("=")[0] for flag in flags}:
+            flags = [flag for flag in flags if flag not in SWEEP_FLAGS]
+            overrides = [_first_value(override) for override in overrides]
+            say("Hydra shows one job: each key that is swept has its first value.")
+        sys.argv = ["braidseg train", *overrides, *flags]
         hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
-    except (HydraException, OmegaConfBaseException) as error:
+    except UserError:
+        raise
+    except Exception as error:  # jobs report their own, so this is Hydra refusing the command
         raise UserError(explain(error)) from None
     finally:
         sys.argv = command
     if _failures:
         raise SystemExit(1)
+
+
+def _first_value(text: str) -> str:
+    (override,) = OverridesParser.create().parse_overrides([text])
+    if not (override.is_choice_sweep() or override.is_range_sweep()):
+        return text
+    return f"{override.get_key_element()}={next(override.sweep_string_iterator())}"
 
 
 def run_job(config: DictConfig) -> None:
@@ -50,7 +67,7 @@ def run_job(config: DictConfig) -> None:
         out = Path(str(values.pop("out"))).expanduser()
         launch(parse_job(values), out)
     except (UserError, OSError) as error:
-        message = str(error)
+        message = explain_failure(error)
     except Exception:
         message = traceback.format_exc()
     else:
