@@ -8,9 +8,12 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from braidseg.analysis.comparison import Group, Study
+from braidseg.analysis.runs import leaving_out
 from braidseg.analysis.tables import timing_setups
+from braidseg.fonts import families_for, is_latin
 
 MOST_CELLS_NUMBERED = 24
 OBJECT_AXES = {"by_size": "Object size", "by_elongation": "Object elongation"}
@@ -24,6 +27,14 @@ def plain(text: str, width: int = 0) -> str:
 def new_figure(rows: int, columns: int, size: tuple[float, float]) -> tuple[Figure, np.ndarray]:
     figure = Figure(size, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def legible(figure: Figure) -> Figure:
+    """Gives each name in another script the fonts that have its letters."""
+    for text in figure.findobj(Text):
+        if not is_latin(text.get_text()):
+            text.set_fontfamily(families_for(text.get_text()))
+    return figure
 
 
 def _colour(study: Study, group: Group) -> Any:
@@ -61,7 +72,7 @@ def seeds_chart(study: Study) -> Figure:
         labels = [plain(group.label, 34) if axes is left else "" for group in study.groups]
         axes.set_yticks(range(len(labels)), labels, fontsize=9)
         axes.set_ylim(len(labels) - 0.5, -0.5)
-    return figure
+    return legible(figure)
 
 
 def gain_chart(study: Study) -> Figure:
@@ -79,7 +90,7 @@ def gain_chart(study: Study) -> Figure:
     reach = max(1, np.abs(np.nan_to_num(gains)).max(initial=0))
     _heat_map(axes, gains, "RdBu", -reach, reach, "{:+.1f}")
     _ticks(axes, study.classes, [group.label for group in groups])
-    return figure
+    return legible(figure)
 
 
 def speed_chart(study: Study) -> Figure:
@@ -107,21 +118,22 @@ def speed_chart(study: Study) -> Figure:
         axes.set_xlim(left=0)
         _tidy(axes, "Frames a second, from bytes to labels", "mIoU")
     _legend(figure, study)
-    return figure
+    return legible(figure)
 
 
 def curves_chart(study: Study) -> Figure:
     figure, ((left, right),) = new_figure(1, 2, (9, 4))
     for group in study.groups:
         for run in group.runs:
-            history, style = run.history(), {"color": _colour(study, group), "linewidth": 1.1}
-            left.plot(history["step"], history["main_loss"], **style)
-            scored = history.dropna(subset="val_miou")
-            right.plot(scored["step"], 100 * scored["val_miou"], marker=".", **style)
+            with leaving_out():
+                history, style = run.history(), {"color": _colour(study, group), "linewidth": 1.1}
+                left.plot(history["step"], history["main_loss"], **style)
+                scored = history.dropna(subset="val_miou")
+                right.plot(scored["step"], 100 * scored["val_miou"], marker=".", **style)
     _tidy(left, "Step", "Training loss, without boosters")
     _tidy(right, "Step", "Validation mIoU")
     _legend(figure, study)
-    return figure
+    return legible(figure)
 
 
 def objects_chart(study: Study) -> Figure:
@@ -143,7 +155,7 @@ def objects_chart(study: Study) -> Figure:
         axes.set_xticks(range(len(bins)), bins)
         _tidy(axes, title, "Mean IoU")
     _legend(figure, study)
-    return figure
+    return legible(figure)
 
 
 def confusion_chart(counts: np.ndarray, classes: Sequence[str]) -> Figure:
@@ -155,7 +167,7 @@ def confusion_chart(counts: np.ndarray, classes: Sequence[str]) -> Figure:
     _heat_map(axes, shares, "Blues", 0, 100, "{:.0f}")
     _ticks(axes, classes, classes)
     axes.set(xlabel="Predicted", ylabel="True")
-    return figure
+    return legible(figure)
 
 
 def _heat_map(

@@ -1,18 +1,21 @@
 """Figures made of the sample images that runs keep."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from PIL import Image
 
-from braidseg.analysis.charts import new_figure, plain
+from braidseg.analysis.charts import legible, new_figure, plain
 from braidseg.analysis.comparison import Group, Study
-from braidseg.analysis.runs import Run
+from braidseg.analysis.runs import Run, leaving_out
 from braidseg.analysis.tables import percent
+from braidseg.errors import first_line
+from braidseg.images import open_image
 from braidseg.labels import IGNORE
+from braidseg.run_folder import damaged
 
 MOST_GROUPS = 10
 RIGHT, WRONG, UNSCORED = (225, 232, 238), (205, 45, 35), (110, 110, 110)
@@ -21,7 +24,7 @@ Row = tuple[str, list[np.ndarray]]
 
 
 def _read(run: Run, split: str, entry: dict[str, Any], part: str, mode: str = "RGB") -> np.ndarray:
-    with Image.open(run.folder.samples(split) / f"{entry['file']}-{part}") as image:
+    with open_image(run.folder.samples(split) / f"{entry['file']}-{part}") as image:
         return np.asarray(image.convert(mode))
 
 
@@ -63,7 +66,7 @@ def _grid(rows: list[Row], key: dict[str, Any], titles: list[str] | None = None)
     figure.legend(
         marks, map(plain, key), loc="outside lower center", ncols=6, frameon=False, fontsize=8
     )
-    return figure
+    return legible(figure)
 
 
 def _class_key(run: Run) -> dict[str, Any]:
@@ -71,11 +74,16 @@ def _class_key(run: Run) -> dict[str, Any]:
 
 
 def with_samples(study: Study) -> list[Group]:
-    return [g for g in study.groups if g.typical_run.samples(study.split, "typical")][:MOST_GROUPS]
+    groups = []
+    for group in study.groups:
+        with leaving_out():
+            if group.typical_run.samples(study.split, "typical"):
+                groups.append(group)
+    return groups[:MOST_GROUPS]
 
 
-def predictions_picture(study: Study) -> Figure:
-    split, groups = study.split, with_samples(study)
+def predictions_picture(study: Study, groups: list[Group] | None = None) -> Figure:
+    split, groups = study.split, groups or with_samples(study)
     first = groups[0].typical_run
     rows = [
         ("Image", _row(first, split, "typical", "image.jpg")),
@@ -85,8 +93,8 @@ def predictions_picture(study: Study) -> Figure:
     return _grid(rows, _class_key(first))
 
 
-def errors_picture(study: Study) -> Figure:
-    split, groups = study.split, with_samples(study)
+def errors_picture(study: Study, groups: list[Group] | None = None) -> Figure:
+    split, groups = study.split, groups or with_samples(study)
     rows = [("Image", _row(groups[0].typical_run, split, "typical", "image.jpg"))]
     rows += [(group.label, _errors(group.typical_run, split, "typical")) for group in groups]
     return _grid(rows, {"right": RIGHT, "wrong": WRONG, "not scored": UNSCORED})
@@ -115,13 +123,21 @@ def offsets_picture(group: Group) -> Figure:
     ]
     rows = [("Image", _row(run, split, "typical", "image.jpg"))]
     for name, stride in (("high", 8), ("low", 32)):
-        fields = [stride * np.load(file)[name].astype(np.float32) for file in files]
+        fields = [stride * _offsets(file, name) for file in files]
         reach = max(1e-6, *(float(np.percentile(np.hypot(*field), 99)) for field in fields))
         rows.append(
             (f"Offsets at 1/{stride}, up to {reach:.1f} px", [_wheel(f / reach) for f in fields])
         )
     arrows = {"right": (1, 0), "down": (0, 1), "left": (-1, 0), "up": (0, -1)}
     return _grid(rows, {name: 255 * _wheel(np.array(xy, float)) for name, xy in arrows.items()})
+
+
+def _offsets(file: Path, name: str) -> np.ndarray:
+    try:
+        with np.load(file) as fields:
+            return fields[name].astype(np.float32)
+    except Exception as error:  # zipfile, zlib and NumPy each have their own
+        raise damaged(file, first_line(error)) from None
 
 
 def _wheel(field: np.ndarray) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Writes the report's folder: one self-contained page, the tables, and each figure as a file."""
 
 import base64
+import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,14 @@ from matplotlib.figure import Figure
 
 from braidseg.analysis import charts, formats, pictures, tables
 from braidseg.analysis.comparison import Comparison, Study
-from braidseg.errors import UserError
-from braidseg.files import atomic, read_json, write_json, write_text
+from braidseg.analysis.old_report import adopt_old_report
+from braidseg.analysis.runs import leaving_out
+from braidseg.ownership import OutputFolder
 
-WRITTEN = ".braidseg-report"  # lists the files of the last report, which the next may replace
+SOURCE = "report"  # a folder holds one, whichever runs it is about
 TEXT_FILES = ("index.html", "table.csv", "table.md", "table.tex")
+# The page shows the first format. A chart's PDF is for a paper.
+CHART, PICTURE = ("png", "pdf"), ("jpeg",)
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,14 @@ class Exhibit:
     name: str
     title: str
     caption: str
-    figure: Figure
+    draw: Callable[[], Figure]
+    formats: tuple[str, ...] = CHART
     folded: bool = False  # one of many alike: the page shows it on request
+
+    def files(self, study_number: int) -> dict[str, str]:
+        """Each file's name, and its format."""
+        stem = f"data{study_number}-{self.name}" if study_number > 1 else self.name
+        return {f"figures/{stem}.{kind.replace('jpeg', 'jpg')}": kind for kind in self.formats}
 
 
 def exhibits(study: Study) -> Iterator[Exhibit]:
@@ -35,33 +46,48 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
         "seeds",
         "Seeds and differences",
         "An interval that crosses zero proves no gain.",
-        charts.seeds_chart(study),
+        partial(charts.seeds_chart, study),
     )
     if len(study.groups) > 1:
         caption = "Mean IoU points over the reference. Single classes are noisier than mIoU."
-        yield Exhibit("class-gain", "Gain by class", caption, charts.gain_chart(study))
+        yield Exhibit("class-gain", "Gain by class", caption, partial(charts.gain_chart, study))
     if tables.timing_setups(study):
         yield Exhibit(
             "speed",
             "Accuracy against speed",
             "Bars are one standard deviation over seeds.",
-            charts.speed_chart(study),
+            partial(charts.speed_chart, study),
         )
     yield Exhibit(
-        "curves", "Training curves", "One line for each seed.", charts.curves_chart(study)
+        "curves", "Training curves", "One line for each seed.", partial(charts.curves_chart, study)
     )
     caption = (
         "An object is a connected region of one class. Small is under 0.2% of the image and large "
         "over 2%; compact is under 2.5 times as long as wide, and long over 6. Dots are seeds."
     )
     yield Exhibit(
-        "objects", "IoU by object size and elongation", caption, charts.objects_chart(study)
+        "objects",
+        "IoU by object size and elongation",
+        caption,
+        partial(charts.objects_chart, study),
     )
     if not (shown := pictures.with_samples(study)):
         return
     caption = "Evenly spaced images of the split, from each row's median seed."
-    yield Exhibit("predictions", "Predictions", caption, pictures.predictions_picture(study))
-    yield Exhibit("errors", "Right and wrong", caption, pictures.errors_picture(study))
+    yield Exhibit(
+        "predictions",
+        "Predictions",
+        caption,
+        partial(pictures.predictions_picture, study, shown),
+        PICTURE,
+    )
+    yield Exhibit(
+        "errors",
+        "Right and wrong",
+        caption,
+        partial(pictures.errors_picture, study, shown),
+        PICTURE,
+    )
     best = max(shown, key=lambda group: group.mean("miou") or 0)
     for number, group in enumerate(shown, 1):
         suffix, folded = f"{number}-{re.sub(r'[^A-Za-z0-9]+', '_', group.name)}", group is not best
@@ -70,7 +96,8 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
             f"confusion-{suffix}",
             f"Confusion: {group.label}",
             "Per cent of each true class, over all seeds.",
-            charts.confusion_chart(counts, study.classes),
+            partial(charts.confusion_chart, counts, study.classes),
+            CHART,
             folded,
         )
         caption = "The images with the lowest mIoU of their own, for the median seed."
@@ -78,7 +105,8 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
             f"worst-{suffix}",
             f"Worst images: {group.label}",
             caption,
-            pictures.worst_picture(group),
+            partial(pictures.worst_picture, group),
+            PICTURE,
             folded,
         )
         if pictures.has_offsets(group):
@@ -87,26 +115,36 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
                 f"offsets-{suffix}",
                 f"AAFM offsets: {group.label}",
                 caption,
-                pictures.offsets_picture(group),
+                partial(pictures.offsets_picture, group),
+                PICTURE,
                 folded,
             )
 
 
 def write_report(comparison: Comparison, out: Path) -> Path:
-    earlier = set(read_json(out / WRITTEN)) if (out / WRITTEN).exists() else set()
-    for name in set(TEXT_FILES) - earlier:
-        if (out / name).exists():
-            raise UserError(f"{out / name} is not from an earlier report. Give another --out.")
-    written, sections = set(TEXT_FILES), []
-    write_json(out / WRITTEN, sorted(earlier | written))
+    planned = {n: list(exhibits(study)) for n, study in enumerate(comparison.studies, 1)}
+    figures = [file for n in planned for exhibit in planned[n] for file in exhibit.files(n)]
+    with OutputFolder(out) as folder:
+        adopt_old_report(folder, SOURCE)
+        folder.check([*TEXT_FILES, *figures], SOURCE)
+        folder.start()
+        folder.replace_all(_contents(comparison, planned), SOURCE)
+    return out / "index.html"
+
+
+def _contents(comparison: Comparison, planned: dict[int, list[Exhibit]]) -> dict[str, bytes]:
+    contents: dict[str, bytes] = {}
+    sections = []
     for number, study in enumerate(comparison.studies, 1):
-        prefix, shown = f"figures/data{number}-" if number > 1 else "figures/", []
-        for exhibit in exhibits(study):
-            files = _save(exhibit.figure, out, prefix + exhibit.name)
-            written.update(files)
-            kind = Path(files[0]).suffix[1:].replace("jpg", "jpeg")
-            encoded = base64.b64encode((out / files[0]).read_bytes()).decode()
-            shown.append(vars(exhibit) | {"figure": f"data:image/{kind};base64,{encoded}"})
+        shown = []
+        for exhibit in planned[number]:
+            with leaving_out():
+                figure = exhibit.draw()
+                files = {file: _saved(figure, kind) for file, kind in exhibit.files(number).items()}
+                contents |= files
+                encoded = base64.b64encode(next(iter(files.values()))).decode()
+                address = f"data:image/{exhibit.formats[0]};base64,{encoded}"
+                shown.append(vars(exhibit) | {"figure": address})
         shown.sort(key=lambda exhibit: exhibit["folded"])
         parts = {"summary": tables.summary(study), "per_class": tables.per_class(study)}
         sections.append(
@@ -123,22 +161,13 @@ def write_report(comparison: Comparison, out: Path) -> Path:
         formats.to_markdown(comparison),
         formats.to_latex(comparison),
     )
-    for name, text in zip(TEXT_FILES, texts, strict=True):
-        write_text(out / name, text)
-    for path in (out / "figures").glob("*"):
-        if f"figures/{path.name}" in earlier - written:
-            path.unlink()
-    write_json(out / WRITTEN, sorted(written))
-    return out / "index.html"
+    return contents | {name: text.encode() for name, text in zip(TEXT_FILES, texts, strict=True)}
 
 
-def _save(figure: Figure, out: Path, name: str) -> list[str]:
-    """Pictures as JPEG; charts as PNG, and as PDF for a paper."""
-    is_picture = len(figure.axes) > 2 and bool(figure.axes[0].images)
-    files = [f"{name}.jpg"] if is_picture else [f"{name}.png", f"{name}.pdf"]
-    options: dict[str, Any] = {"pil_kwargs": {"quality": 90}} if is_picture else {}
-    for file in files:
-        with atomic(out / file) as temporary, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-            figure.savefig(temporary, dpi=130, **options)
-    return files
+def _saved(figure: Figure, kind: str) -> bytes:
+    options: dict[str, Any] = {"pil_kwargs": {"quality": 90}} if kind in PICTURE else {}
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "constrained_layout")
+        figure.savefig(buffer, format=kind, dpi=130, **options)
+    return buffer.getvalue()

@@ -13,7 +13,7 @@ from braidseg.data.dataset import Dataset
 from braidseg.data.layouts import cityscapes, voc
 from braidseg.errors import UserError
 from braidseg.evaluation.evaluate import Predict
-from braidseg.files import atomic
+from braidseg.ownership import OutputFile
 
 
 def write_submission(predict: Predict, dataset: Dataset, split: str, path: Path) -> None:
@@ -30,7 +30,7 @@ def write_submission(predict: Predict, dataset: Dataset, split: str, path: Path)
     samples = tqdm(dataset.samples(split), "Predicting", disable=None)
     masks = ((Path(sample.name).name, values[predict(sample)]) for sample in samples)
 
-    with atomic(path) as temporary:
+    with OutputFile(path, "--submission").write() as temporary:
         if dataset.layout == "cityscapes":
             with zipfile.ZipFile(temporary, "w") as zipped:
                 for name, mask in masks:
