@@ -1,3 +1,4 @@
+import pkgutil
 import shutil
 import threading
 import time
@@ -9,8 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 from stand_in import save_colour_model
-from support import blocks, cli, make_folders, photo, python, real_data, save
+from support import blocks, cli, make_folders, photo, python, real_data, save, write_clip
 
+import braidseg
 from braidseg.inference.video import camera_frames
 
 STRIPES = [(200, 20, 20), (20, 200, 20)]
@@ -93,6 +95,61 @@ def test_unreadable_files_are_reported_and_the_rest_done(tmp_path, predict):
         for text in ("bad.jpg", "bad.mp4", "120 megapixels", "phone.heic", "absent.png")
     )
     assert list(masks(tmp_path)) == ["good.png"] and "Traceback" not in said
+
+
+@pytest.mark.parametrize(
+    "step", ["predict.read_rgb", "segmenter.Segmenter.logits", "predict.overlay"]
+)
+def test_any_failure_costs_one_input_and_one_line(tmp_path, predict, monkeypatch, step):
+    target = f"braidseg.inference.{step}"
+    real = pkgutil.resolve_name(target)
+
+    def fails_on_narrow_pictures(*arguments):
+        result = real(*arguments)
+        if any(getattr(value, "shape", None) == (48, 40, 3) for value in (result, *arguments)):
+            raise RuntimeError("out of luck\nand more")
+        return result
+
+    monkeypatch.setattr(target, fails_on_narrow_pictures)
+    for name, width in (("a", 64), ("b", 40), ("c", 64)):
+        save(photo(0, (48, width)), tmp_path / f"in/{name}.png")
+        write_clip(tmp_path / f"in/{name}-clip.mp4", [photo(0, (48, width))] * 4)
+    (tmp_path / "empty").mkdir()
+    said = predict(tmp_path / "empty", tmp_path / "in", "x" * 300, status=1).err
+    assert said.count("b.png failed: out of luck") == 1 and "and more" not in said
+    assert "empty holds no images" in said
+    done = {path.name for path in (tmp_path / "out/overlays").iterdir()} - {"b-clip.mp4"}
+    assert done == {"a.jpg", "c.jpg", "a-clip.mp4", "c-clip.mp4"}
+
+
+def test_blur_hides_all_of_a_thin_class_and_a_margin(tmp_path, predict):
+    """The line barely wins, and its brightness is its surroundings', so its matte is faint."""
+    rgb = np.full((96, 128, 3), (130, 120, 120), np.uint8)
+    rgb[:, 64:68] = 120, 126, 120
+    rgb[::2] += 60
+    said = predict(save(rgb, tmp_path / "a.png"), "--blur", "green", "--blur", "blue").err
+    columns = np.flatnonzero((masks(tmp_path)["a.png"] == 1).all(0))
+    stripes = np.abs(np.diff(np.array(Image.open(tmp_path / "out/blurred/a.jpg"), int), axis=0))
+    assert stripes[:, columns[0] - 3 : columns[-1] + 4].max() < 10
+    assert "No blue was found in a," in said and "No green" not in said
+
+
+def test_photos_of_many_shapes_share_one_compiled_network(tmp_path, toy_export, monkeypatch):
+    openvino = pytest.importorskip("openvino")
+    compile_model, compiled = openvino.Core.compile_model, []
+
+    def counted(core, model, *arguments):
+        compiled.append(model.is_dynamic())
+        return compile_model(core, model, *arguments)
+
+    monkeypatch.setattr(openvino.Core, "compile_model", counted)
+    photos = [save(photo(n, (60, 40 + 20 * n)), tmp_path / f"in/{n}.png") for n in range(7)]
+    clip = write_clip(tmp_path / "clip.mp4", [photo(0, (200, 40))] * 40)
+    cli("predict", toy_export, tmp_path / "in", clip, "--out", tmp_path / "out")
+    assert compiled == [False, True, False]  # the first shape, any shape, the video's
+    for path in photos[1::2]:
+        alone = braidseg.load(toy_export)(np.array(Image.open(path)))
+        assert (masks(tmp_path)[path.name] == alone).mean() > 0.999
 
 
 def make_video(path, times, size=(48, 64), sound=None, rate=30):

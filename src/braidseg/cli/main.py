@@ -1,5 +1,6 @@
 """The `braidseg` command. Each subcommand imports what it needs, so that --help is instant."""
 
+import logging
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from braidseg.errors import UserError, say
+from braidseg.files import explain_failure
 
 app = typer.Typer(
     help="Train, compare and deploy real-time semantic segmentation networks.",
@@ -169,17 +171,10 @@ def predict(
     trust_code: Trust = False,
 ) -> None:
     """Segment images, folders, videos or a camera."""
-    from braidseg.inference.loading import load_segmenter
-    from braidseg.inference.outputs import OutputFolder, find_inputs
-    from braidseg.inference.predict import Predictor, Wanted
+    from braidseg.inference import predict as predicting
 
-    folder, found = OutputFolder(out), find_inputs(inputs, out)
-    segmenter = load_segmenter(model, backend, trust_code)
-    say(f"Running on {segmenter.backend.name} in {segmenter.backend.precision}")
-    wanted = Wanted(tile, smooth, tuple(matte or ()), tuple(blur or ()))
-    failures = Predictor(segmenter, folder, wanted).run(found)
-    say(f"Segmented {len(found) - failures} of {len(found)} into {out}")
-    if failures:
+    wanted = predicting.Wanted(tile, smooth, tuple(matte or ()), tuple(blur or ()))
+    if predicting.predict(model, inputs, out, wanted, backend, trust_code):
         raise typer.Exit(1)
 
 
@@ -232,8 +227,10 @@ def benchmark(
 
 
 def main() -> None:
+    # Under a read-only home it works from a temporary folder, and says so at length.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:
         app(prog_name="braidseg")
     except (UserError, OSError) as error:
-        say(str(error))
+        say(explain_failure(error))
         sys.exit(error.exit_status if isinstance(error, UserError) else 1)

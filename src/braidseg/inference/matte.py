@@ -1,4 +1,4 @@
-"""A soft alpha matte of chosen classes, and blurring through it."""
+"""A soft alpha matte of chosen classes, and hiding them under a blur."""
 
 import math
 
@@ -10,6 +10,8 @@ from braidseg.scaling import resize_rgb, size_of
 MAX_FIT_PIXELS = 2**19
 EDGE_CONTRAST = 0.03  # weaker edges than this, of full white, do not pull the matte
 BLUR_CELLS = 24  # across the shorter side: too few to read a face or a number plate
+MARGINS = 64  # across the shorter side: a mask's edge is seldom exactly the object's
+LEAST_PIXELS = 4  # of a cell or a margin, however small the picture
 
 
 def soft_alpha(rgb: np.ndarray, logits: np.ndarray, class_ids: list[int]) -> np.ndarray:
@@ -40,11 +42,18 @@ def soft_alpha(rgb: np.ndarray, logits: np.ndarray, class_ids: list[int]) -> np.
     return result.clip(0, 1, out=result)
 
 
-def blur(rgb: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+def blur(rgb: np.ndarray, mask: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """Hides all of the boolean `mask` and a margin fully, and the rest as far as `alpha` says."""
     height, width = size_of(rgb)
-    cell = max(1, min(height, width) // BLUR_CELLS)
-    coarse = cv2.resize(rgb, (width // cell, height // cell), interpolation=cv2.INTER_AREA)
+    cell, margin = (max(LEAST_PIXELS, min(height, width) // n) for n in (BLUR_CELLS, MARGINS))
+    cells = max(1, width // cell), max(1, height // cell)
+    coarse = cv2.resize(rgb, cells, interpolation=cv2.INTER_AREA)
     blurred = cv2.resize(cv2.GaussianBlur(coarse, (0, 0), 1), (width, height))
-    # Whatever is more likely in the classes than not is hidden fully.
-    cover = np.minimum(2 * alpha, 1)
+    # Whatever is more likely in the classes than not is hidden too.
+    hidden = (mask | (alpha > 0.5)).view(np.uint8)
+    # Grown by the margin and by the reach of the fade, so that all the fade is outside the margin.
+    fade = margin // 2
+    grown = cv2.dilate(hidden, np.ones((2 * (margin + fade) + 1,) * 2, np.uint8))
+    cover = cv2.boxFilter(grown, cv2.CV_32F, (2 * fade + 1,) * 2)
+    np.maximum(cover, 2 * alpha, out=cover).clip(0, 1, out=cover)
     return cv2.blendLinear(blurred, rgb, cover, 1 - cover)

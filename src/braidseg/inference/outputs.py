@@ -1,26 +1,59 @@
-"""Which inputs `predict` reads, what it names their results, and what it may overwrite."""
+"""Which inputs `predict` reads, and what it names their results."""
 
 import os
 import re
+import secrets
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from braidseg.errors import UserError
-from braidseg.files import visible_files
+from braidseg.files import file_hash, visible_files
 from braidseg.images import is_image
 from braidseg.inference.video import is_video
+from braidseg.ownership import LEDGER as LEDGER
 from braidseg.run_folder import RunFolder
 
-KINDS = ("masks", "overlays", "mattes", "blurred")
-LEDGER = ".braidseg-predictions"
+MAPS, PICTURES = ("masks", "mattes"), ("overlays", "blurred")
+KINDS = (*MAPS, *PICTURES)
 
 
 @dataclass(frozen=True)
 class Input:
-    source: Path | int  # a file, or a camera's number
+    source: Path | int  # a file, a folder that holds none, or a camera's number
     name: str
+
+    def __str__(self) -> str:
+        return self.name if isinstance(self.source, int) else str(self.source)
+
+    @cached_property
+    def identity(self) -> str:
+        """By contents: a file may move, and a memory card gives new photos the old ones' paths."""
+        if isinstance(self.source, int):
+            return secrets.token_hex(16)  # no recording can be made again
+        if not os.access(self.source, os.R_OK):
+            raise UserError(f"{self.source} does not exist, or you may not read it.")
+        if self.source.is_dir():
+            raise UserError(f"{self.source} holds no images or videos.")
+        if not self.source.is_file():
+            raise UserError(f"{self.source} is not a file.")
+        return file_hash(self.source)
+
+    def file(self, kind: str, name: str, frame: int = 0) -> str:
+        """Where below --out a result goes, if the results are called `name`."""
+        if kind in MAPS:
+            return f"{kind}/{name}/{frame:06}.png" if self.is_video else f"{kind}/{name}.png"
+        return f"{kind}/{name}.mp4" if self.is_video else f"{kind}/{name}.jpg"
+
+    def files(self, kinds: Iterable[str], name: str, out: Path) -> list[str]:
+        """`file` for each kind, and every frame of a video that is in `out` already."""
+        files = [self.file(kind, name) for kind in kinds]
+        for first in [file for file in files if self.is_video and file.startswith(MAPS)]:
+            frames = (out / first).parent.glob("[0-9]" * 6 + "*.png")
+            files += [frame.relative_to(out).as_posix() for frame in frames if frame.stem.isdigit()]
+        return list(dict.fromkeys(files))
 
     @property
     def is_video(self) -> bool:
@@ -29,13 +62,15 @@ class Input:
 
 def find_inputs(given: Iterable[str], out: Path) -> list[Input]:
     own_folders = [out.resolve() / kind for kind in KINDS]
-    cameras = []
+    others = []
     depths: dict[Path, int] = {}  # a file, and how many parts of its path are in its name
     for text in given:
         path = Path(os.path.abspath(text))  # noqa: PTH100 (links keep their own names)
-        if not path.exists() and (match := re.fullmatch(r"(?:camera:?)?(\d*)", text)):
+        if not os.path.lexists(path) and (match := re.fullmatch(r"(?:camera:?)?(\d*)", text)):
             number = int(match[1] or 0)
-            cameras.append(Input(number, f"camera{number}"))
+            others.append(Input(number, f"camera{number}"))
+        elif not os.access(path, os.R_OK):
+            depths.setdefault(path, 1)  # it is reported in its turn
         elif RunFolder(path).exists():
             raise UserError(
                 f"{text} is a run, not an input. If a pattern matches several, give one."
@@ -48,11 +83,11 @@ def find_inputs(given: Iterable[str], out: Path) -> list[Input]:
                 and not any(map(file.resolve().is_relative_to, own_folders))
             ]
             if not media:
-                raise UserError(f"{text} holds no images or videos.")
+                others.append(Input(path, path.name))
             depths |= {file: len(file.relative_to(path).parts) for file in media}
         else:
             depths.setdefault(path, 1)
-    return [Input(path, name) for path, name in _distinct_names(depths).items()] + cameras
+    return [Input(path, name) for path, name in _distinct_names(depths).items()] + others
 
 
 def _distinct_names(depths: dict[Path, int]) -> dict[Path, str]:
@@ -78,31 +113,3 @@ def _distinct_names(depths: dict[Path, int]) -> dict[Path, str]:
         seen[key := name(path).casefold()] += 1
         names[path] = name(path) + (f"-{seen[key]}" if seen[key] > 1 else "")
     return names
-
-
-class OutputFolder:
-    """Keeps a ledger of what was written, so that only our own untouched results are replaced."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.ledger = path / LEDGER
-        if path.exists() and not path.is_dir():
-            raise UserError(f"--out {path} is a file. Give a folder.")
-        ours = set(self.ledger.read_bytes().splitlines()) if self.ledger.is_file() else set()
-        for kind in KINDS:
-            for file in visible_files(path / kind):
-                if self._entry(file) not in ours and file.name != "Thumbs.db":
-                    raise UserError(
-                        f"{file} is not a result of `braidseg predict`, or was changed since. "
-                        "So that nothing of yours is overwritten, give another --out."
-                    )
-
-    def record(self, file: Path) -> None:
-        with self.ledger.open("ab") as ledger:
-            ledger.write(self._entry(file) + b"\n")
-
-    def _entry(self, file: Path) -> bytes:
-        stat = file.stat()
-        return ascii(
-            (file.relative_to(self.path).as_posix(), stat.st_size, stat.st_mtime_ns)
-        ).encode()

@@ -16,16 +16,19 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from braidseg.errors import UserError, say
-from braidseg.files import atomic
+from braidseg.errors import UserError, first_line, say, shortlist
 from braidseg.images import read_rgb
+from braidseg.inference.loading import load_segmenter
 from braidseg.inference.matte import blur, soft_alpha
-from braidseg.inference.outputs import Input, OutputFolder
+from braidseg.inference.outputs import PICTURES, Input, find_inputs
+from braidseg.inference.results import Results
 from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.smoothing import Smoother
 from braidseg.inference.upsample import to_labels
-from braidseg.inference.video import Frame, camera_frames, frame_count, read_frames, write_video
+from braidseg.inference.video import Frame, LostFrames, camera_frames, frame_count, read_frames
+from braidseg.inference.video_writer import VideoWriter, write_video
 from braidseg.overlay import overlay
+from braidseg.ownership import OutputFolder
 from braidseg.scaling import size_of
 
 T = TypeVar("T")
@@ -39,30 +42,63 @@ class Wanted:
     matte: tuple[str, ...] = ()
     blur: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.tile and (self.matte or self.blur):
+            raise UserError("--tile gives labels only. Leave it out to use --matte or --blur.")
+
+    @property
+    def kinds(self) -> list[str]:
+        return ["masks", "overlays", *["mattes"] * bool(self.matte), *["blurred"] * bool(self.blur)]
+
+
+def predict(
+    model: Path, given: list[str], out: Path, wanted: Wanted, backend: str | None, trust_code: bool
+) -> int:
+    """Returns how many inputs failed. Each is reported as it comes."""
+    with OutputFolder(out) as folder:
+        inputs, results = find_inputs(given, out), Results(folder, wanted.kinds)
+        results.check(inputs)
+        segmenter = load_segmenter(model, backend, trust_code)
+        predictor = Predictor(segmenter, results, wanted)
+        folder.start()
+        say(f"Running on {segmenter.backend.name} in {segmenter.backend.precision}")
+        failures = predictor.run(inputs)
+    say(f"Segmented {len(inputs) - failures} of {len(inputs)} into {out}")
+    return failures
+
 
 class Predictor:
-    def __init__(self, segmenter: Segmenter, out: OutputFolder, wanted: Wanted) -> None:
-        if wanted.tile and (wanted.matte or wanted.blur):
-            raise UserError("--tile gives labels only. Leave it out to use --matte or --blur.")
-        self.segmenter, self.out, self.wanted = segmenter, out, wanted
+    def __init__(self, segmenter: Segmenter, results: Results, wanted: Wanted) -> None:
+        self.segmenter, self.results, self.wanted = segmenter, results, wanted
         self.labels = segmenter.spec.labels
         self.matte_ids, self.blur_ids = self.labels.ids(wanted.matte), self.labels.ids(wanted.blur)
-        self.failures = 0
+        self.failed: list[Input] = []
+        self.blurred: dict[Input, set[int]] = {}  # the classes that were found to blur
 
     def run(self, inputs: list[Input]) -> int:
-        """Returns how many inputs could not be read. Each is reported as it comes."""
         self._photos([item for item in inputs if not item.is_video])
         for item in inputs:
             if item.is_video:
-                try:
+                with self._reporting(item):
                     self._video(item)
-                except UserError as error:
-                    self._failed(error)
-        return self.failures
+        self.results.say_what_was_renamed()
+        for class_id in self.blur_ids:
+            if sharp := [
+                item.name for item, found in self.blurred.items() if class_id not in found
+            ]:
+                name = self.labels.names[class_id]
+                say(f"No {name} was found in {shortlist(sharp)}, so none is blurred there.")
+        return len(self.failed)
 
-    def _failed(self, error: UserError) -> None:
-        self.failures += 1
-        say(str(error))
+    @contextmanager
+    def _reporting(self, item: Input) -> Iterator[None]:
+        """Whatever goes wrong with one input must not cost the others."""
+        try:
+            yield
+        except Exception as error:
+            self.failed.append(item)
+            line = first_line(error)
+            say(line if str(item) in line else f"{item} failed: {line}")
 
     def _segment(self, rgb: np.ndarray, smooth: Smoother | None) -> np.ndarray:
         """Logits, or labels if tiling: the rest of the work is left to the writing thread."""
@@ -71,78 +107,79 @@ class Predictor:
         logits = self.segmenter.logits(rgb)
         return smooth(rgb, logits) if smooth else logits
 
-    def _render(self, name: str, rgb: np.ndarray, result: np.ndarray) -> dict[str, np.ndarray]:
+    def _render(
+        self, item: Input, rgb: np.ndarray, result: np.ndarray, frame: int = 0
+    ) -> dict[str, np.ndarray]:
         """Saves the mask and the matte; returns the pictures, by the folder they belong in."""
         labels = result if self.wanted.tile else to_labels(result, size_of(rgb))
-        mask_file = self.out.path / "masks" / f"{name}.png"
-        self.labels.save_mask(labels, mask_file)
-        self.out.record(mask_file)
+        with self.results.write(item, "masks", frame) as temporary:
+            self.labels.save_mask(labels, temporary)
         if self.matte_ids:
-            alpha = soft_alpha(rgb, result, self.matte_ids)
-            self._save(
-                cv2.convertScaleAbs(alpha, alpha=255), f"mattes/{name}.png", compress_level=3
-            )
+            alpha = cv2.convertScaleAbs(soft_alpha(rgb, result, self.matte_ids), alpha=255)
+            with self.results.write(item, "mattes", frame) as temporary:
+                Image.fromarray(alpha).save(temporary, compress_level=3)
         pictures = {"overlays": overlay(rgb, labels, self.labels)}
         if self.blur_ids:
-            pictures["blurred"] = blur(rgb, soft_alpha(rgb, result, self.blur_ids))
+            found = [class_id for class_id in self.blur_ids if (labels == class_id).any()]
+            self.blurred.setdefault(item, set()).update(found)
+            mask = np.isin(np.arange(len(self.labels)), found)[labels]
+            pictures["blurred"] = blur(rgb, mask, soft_alpha(rgb, result, self.blur_ids))
         return pictures
 
-    def _save(self, pixels: np.ndarray, relative: str, **options: Any) -> None:
-        with atomic(self.out.path / relative) as temporary:
-            Image.fromarray(pixels).save(temporary, **options)
-        self.out.record(self.out.path / relative)
-
     def _photos(self, inputs: list[Input]) -> None:
-        def decoded() -> Iterator[tuple[str, np.ndarray]]:
+        def decoded() -> Iterator[tuple[Input, np.ndarray]]:
             for item in tqdm(inputs, "Photos", disable=None if inputs else True):
-                try:
-                    yield item.name, read_rgb(Path(str(item.source)))
-                except UserError as error:
-                    self._failed(error)
+                with self._reporting(item):
+                    self.results.claim(item)
+                    yield item, read_rgb(Path(str(item.source)))
 
-        def write(name: str, rgb: np.ndarray, result: np.ndarray) -> None:
-            for kind, picture in self._render(name, rgb, result).items():
-                self._save(picture, f"{kind}/{name}.jpg", quality=90)
+        def write(item: Input, rgb: np.ndarray, result: np.ndarray) -> None:
+            with self._reporting(item):
+                for kind, picture in self._render(item, rgb, result).items():
+                    with self.results.write(item, kind) as temporary:
+                        Image.fromarray(picture).save(temporary, quality=90)
 
         with _in_background() as submit:
-            for name, rgb in _read_ahead(decoded()):
-                job = submit(write, name, rgb, self._segment(rgb, None))
-                if rgb.size > 3 * OVERLAP_PIXELS:
-                    job.result()
+            for item, rgb in _read_ahead(decoded()):
+                with self._reporting(item):
+                    job = submit(write, item, rgb, self._segment(rgb, None))
+                    if rgb.size > 3 * OVERLAP_PIXELS:
+                        job.result()
 
     def _video(self, item: Input) -> None:
+        self.results.claim(item)
         path = item.source if isinstance(item.source, Path) else None
         total = frame_count(path) if path else None
-        kinds = ["overlays", *["blurred"] * bool(self.blur_ids)]
-        files = {kind: self.out.path / kind / f"{item.name}.mp4" for kind in kinds}
         smooth = Smoother() if self.wanted.smooth else None
-        count, began = 0, time.perf_counter()
+        count, began, loss = 0, time.perf_counter(), None
         with ExitStack() as stack:
             frames = _read_ahead(read_frames(path)) if path else stack.enter_context(_camera(item))
-            writers = {k: stack.enter_context(write_video(file, path)) for k, file in files.items()}
+            writers: dict[str, VideoWriter] = {}
+            for kind in (kind for kind in self.wanted.kinds if kind in PICTURES):
+                temporary = stack.enter_context(self.results.write(item, kind))
+                writers[kind] = stack.enter_context(write_video(temporary, path))
 
             def write(index: int, frame: Frame, result: np.ndarray) -> None:
-                for kind, picture in self._render(
-                    f"{item.name}/{index:06}", frame.rgb, result
-                ).items():
+                for kind, picture in self._render(item, frame.rgb, result, index).items():
                     writers[kind].write(picture, frame)
 
             submit = stack.enter_context(_in_background())
-            for frame in tqdm(frames, item.name, total, unit="frame", disable=None):
-                submit(write, count, frame, self._segment(frame.rgb, smooth))
-                count += 1
+            try:
+                for frame in tqdm(frames, item.name, total, unit="frame", disable=None):
+                    submit(write, count, frame, self._segment(frame.rgb, smooth))
+                    count += 1
+            except LostFrames as error:
+                loss = error  # raised once the results of the other frames are in place
             if not count:
                 raise UserError(f"{item.name} gave no frames.")
-        for file in files.values():
-            self.out.record(file)
-        # An earlier, longer video of the same name would leave its last frames behind.
-        for kind in ("masks", "mattes"):
-            extra = count
-            while (stale := self.out.path / kind / item.name / f"{extra:06}.png").exists():
-                stale.unlink()
-                extra += 1
         fps = count / (time.perf_counter() - began)
         say(f"{item.name}: {count} frames at {fps:.1f} FPS, files included")
+        if writers["overlays"].drops_sound:
+            say(f"{item}: its sound is in a codec that FFmpeg lacks, so the results are silent.")
+        if self.blur_ids and writers["blurred"].keeps_sound:
+            say(f"{item.name}: the blurred video keeps its sound, with any voices in it.")
+        if loss:
+            raise loss
 
 
 @contextmanager

@@ -1,11 +1,12 @@
-"""Frames from a video file or a camera, and back into a file with their timing and sound."""
+"""Frames from a video file or a camera, upright and with their timing."""
 
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,17 @@ import cv2
 import numpy as np
 
 from braidseg.errors import UserError, first_line, require
-from braidseg.files import atomic
+from braidseg.inference.hdr import ToRgb
+from braidseg.inference.video_damage import missing_frames
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv"),
     *(".mts", ".m2ts", ".ts", ".3gp", ".flv", ".ogv", ".mxf"),
 }
-TICK = Fraction(1, 90000)
-MP4_SOUND = ("aac", "mp3", "mp3float", "ac3", "eac3", "alac")
+
+
+class LostFrames(UserError):
+    """Raised after the last frame of a damaged video: those that came are good to use."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,21 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def _open(path: Path) -> Any:
+def open_video(path: Path) -> Any:
     require("av", "video")
     import av
 
     # A playlist under a video's name must not make FFmpeg fetch anything.
-    return av.open(str(path.absolute()), options={"protocol_whitelist": "file"})
+    options = {"protocol_whitelist": "file"}
+    return av.open(str(path.absolute()), options=options, metadata_errors="replace")
+
+
+def packets_of(stream: Any) -> Iterator[Any]:
+    """As far as the file can be read. `missing_frames` tells what that leaves out."""
+    import av
+
+    with suppress(av.FFmpegError, IndexError):
+        yield from (packet for packet in stream.container.demux(stream) if packet.size)
 
 
 @contextmanager
@@ -55,27 +68,42 @@ def _reporting(path: Path) -> Iterator[None]:
 
 
 def frame_count(path: Path) -> int | None:
-    with _reporting(path), _open(path) as container:
+    with _reporting(path), open_video(path) as container:
         return container.streams.video[0].frames or None
 
 
 def read_frames(path: Path) -> Iterator[Frame]:
-    with _reporting(path), _open(path) as container:
-        stream = container.streams.video[0]
-        usual, end, packets = 1 / Fraction(stream.guessed_rate or 25), None, 0
-        for packet in container.demux(stream):
-            packets += packet.size > 0
-            for frame in packet.decode():
+    """Every frame that can be decoded. If some cannot, `LostFrames` follows the last."""
+    with _reporting(path), open_video(path) as container:
+        import av
+
+        lost, damaged, count = missing_frames(lambda: open_video(path)), 0, 0
+        stream, to_rgb = container.streams.video[0], ToRgb()
+        if not stream.codec_context:
+            raise UserError(f"{path} is in a codec that FFmpeg lacks. Convert it to H.264.")
+        usual, end = 1 / Fraction(stream.guessed_rate or 25), None
+        for packet in chain(packets_of(stream), [None]):  # None flushes the decoder
+            try:
+                frames = stream.decode(packet)
+            except av.FFmpegError:
+                lost += 1
+                continue
+            for frame in frames:
+                count, damaged = count + 1, damaged + frame.is_corrupt
                 start = None if frame.pts is None else frame.pts * stream.time_base
                 if start is None or (end is not None and start <= end[0]):
                     start = sum(end) if end else Fraction(0)
                 end = start, (frame.duration or 0) * stream.time_base or usual
                 turns, shape = round(frame.rotation / 90), Fraction(stream.sample_aspect_ratio or 1)
-                upright = np.rot90(frame.to_ndarray(format="rgb24"), turns)
+                upright = np.rot90(to_rgb(frame), turns)
                 yield Frame(np.ascontiguousarray(upright), *end, 1 / shape if turns % 2 else shape)
-        indexed = "mp4" in container.format.name
-        if end is None or (indexed and packets < len(stream.index_entries)):
-            raise UserError(f"{path} is cut off after {packets} frames. Copy it again.")
+    if not count:
+        raise UserError(f"{path} holds no frame that can be decoded. Copy it again.")
+    if lost or damaged:
+        harm = f"about {lost} more are lost" if lost else f"{damaged} of them only in part"
+        raise LostFrames(
+            f"{path} is damaged or cut off: {count} frames were read, and {harm}. Copy it again."
+        )
 
 
 def camera_frames(camera: Any, stop: threading.Event) -> Iterator[Frame]:
@@ -110,84 +138,3 @@ def camera_frames(camera: Any, stop: threading.Event) -> Iterator[Frame]:
         ended.set()
         thread.join(2)
         camera.release()
-
-
-class VideoWriter:
-    """H.264 in MP4. Each frame keeps its own time, so variable rates stay with the sound."""
-
-    def __init__(self, container: Any, sound_source: Any) -> None:
-        self.container = container
-        self.video = container.add_stream("libx264", options={"preset": "ultrafast", "crf": "21"})
-        self.video.time_base = self.video.codec_context.time_base = TICK
-        self.durations: dict[int, int] = {}
-        self.started = False
-        self.sound = self._sound_packets(sound_source) if sound_source else iter(())
-
-    def write(self, rgb: np.ndarray, timing: Frame) -> None:
-        import av
-
-        # The common H.264 profiles need even sides.
-        even: np.ndarray = cv2.copyMakeBorder(
-            rgb, 0, rgb.shape[0] % 2, 0, rgb.shape[1] % 2, cv2.BORDER_REPLICATE
-        )
-        if not self.started:
-            self.video.height, self.video.width = even.shape[:2]
-            codec = self.video.codec_context
-            codec.framerate, codec.sample_aspect_ratio = 1 / timing.duration, timing.pixel_shape
-            # Untagged, players would take HD video for BT.709, and shift its colours.
-            codec.colorspace, codec.color_range = 6, 1
-            self.started = True
-        frame = av.VideoFrame.from_ndarray(even, "rgb24")
-        frame.pts, frame.time_base = round(timing.time / TICK), TICK
-        self.durations[frame.pts] = round(timing.duration / TICK)
-        self._mux(self.video.encode(frame))
-        for packet in self.sound:
-            self.container.mux(packet)
-            if packet.pts is not None and packet.pts * packet.time_base > timing.time:
-                break
-
-    def finish(self) -> None:
-        self._mux(self.video.encode())
-        self.container.mux(list(self.sound))
-
-    def _mux(self, packets: list[Any]) -> None:
-        for packet in packets:
-            packet.duration = self.durations.pop(packet.pts)
-            self.container.mux(packet)
-
-    def _sound_packets(self, source: Any) -> Iterator[Any]:
-        if not source.streams.audio:
-            return iter(())
-        track = source.streams.audio[0]
-        if track.codec_context.name in MP4_SOUND:
-            return _copied(source, track, self.container.add_stream_from_template(track))
-        return _encoded(source, track, self.container.add_stream("aac", 48000))
-
-
-def _copied(source: Any, track: Any, copy: Any) -> Iterator[Any]:
-    for packet in source.demux(track):
-        if packet.size:
-            packet.stream = copy
-            yield packet
-
-
-def _encoded(source: Any, track: Any, aac: Any) -> Iterator[Any]:
-    for frame in source.decode(track):
-        yield from aac.encode(frame)
-    yield from aac.encode()
-
-
-@contextmanager
-def write_video(path: Path, sound_from: Path | None) -> Iterator[VideoWriter]:
-    require("av", "video")
-    import av
-
-    source = _open(sound_from) if sound_from else None
-    try:
-        with atomic(path) as temporary, av.open(str(temporary.absolute()), "w", "mp4") as container:
-            writer = VideoWriter(container, source)
-            yield writer
-            writer.finish()
-    finally:
-        if source:
-            source.close()
