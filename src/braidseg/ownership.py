@@ -139,9 +139,10 @@ class OutputFolder:
     def replace_all(self, contents: Mapping[str, bytes], source: str) -> None:
         """Makes these the only files of `source`, but for any that were changed since."""
         with ExitStack() as stack:
-            staged = {name: stack.enter_context(self._temporary(name)) for name in contents}
-            for name, temporary in staged.items():
-                temporary.write_bytes(contents[name])
+            staged = {}
+            for name, data in contents.items():
+                staged[name] = stack.enter_context(self._temporary(name))
+                staged[name].write_bytes(data)
             with self._publishing(staged, source):
                 rows = self._sql("SELECT name FROM files WHERE source = ?", source)
                 for name in {os.fsdecode(key) for (key,) in rows} - set(contents):
