@@ -21,12 +21,14 @@ data:
   root: null
   size: null # [height, width]: images are scaled to this area; null follows from the data
   workers: null # loader processes; null is none on a CPU and up to 8 for a GPU
-  images: null # the image folder's name, if it is not a usual one
-  masks: null # the mask folder's, or the COCO file's
+  images: null # the photos' folder, if several could be
+  masks: null # the masks' folder, a pattern, a COCO file, or a list with a folder for each class
   classes: null # [name, ...] in id order, or {name: value or [value, ...]}
   ignore: [] # mask values or class names that are neither trained on nor scored
   val_fraction: 0.2 # held out if the folder has no val split
   split_seed: 0
+  groups: null # a regular expression; paths in which it captures the same stay on one side
+  photo_range: null # [black, white] for photos of over 8 bits; null follows from the data
   unlabelled: null # a folder of photos and videos, or one video, for the teacher to label
 
 trainer: # passed to Lightning's Trainer, as is any other trainer.KEY

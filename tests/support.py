@@ -4,6 +4,8 @@ import io
 import json
 import multiprocessing
 import os
+import re
+import shlex
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -17,7 +19,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from braidseg.cli.main import main
-from braidseg.data.dataset import open_dataset
+from braidseg.data.opening import open_dataset
 from braidseg.data.options import DataOptions
 
 REPOSITORY = Path(__file__).parents[1]
@@ -136,6 +138,12 @@ def make_folders(root, masks, suffix=".png", first=0, **options):
 
 def dataset(root, **options):
     return open_dataset(root, DataOptions(**options))
+
+
+def printed_fixes(message):
+    """Each override in a message, as a shell would pass it on."""
+    words = re.findall(r"""'data\.\w+=(?:'"'"'|[^'])*'|data\.\w+=[\w/.]*\w""", message)
+    return [shlex.split(word)[0] for word in words]
 
 
 def labels_of(root, **options):

@@ -1,7 +1,9 @@
 """Networks of a user's own, small enough to train in a moment."""
 
 import os
+from pathlib import Path
 
+from PIL import Image
 from torch import nn
 
 
@@ -16,6 +18,16 @@ class Tiny(nn.Sequential):
             nn.Dropout(0.05),
             nn.Conv2d(width, num_classes, 1),
         )
+
+
+class Meddler(Tiny):
+    """Blanks the masks in a folder at its fourth step, as a stray script would."""
+
+    def forward(self, images):
+        if self.training and self[1].num_batches_tracked == 3 and "BLANK" in os.environ:
+            for path in Path(os.environ["BLANK"]).iterdir():
+                Image.new("L", (64, 48)).save(path)
+        return super().forward(images)
 
 
 class Faulty(Tiny):

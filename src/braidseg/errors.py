@@ -5,12 +5,24 @@ import importlib.util
 import shlex
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class UserError(Exception):
     """A mistake that the user can mend. Its message names the cause and the fix."""
 
     exit_status = 1
+
+
+class FileError(UserError):
+    """A mistake in one file. Those that share a fix are of one kind, and are told together."""
+
+    def __init__(self, path: Path, what: str, fix: str) -> None:
+        super().__init__(f"{path} {what}. {fix}")
+        self.path, self.what, self.fix = path, what, fix
+
+    def __reduce__(self) -> tuple[type, tuple[Path, str, str]]:
+        return FileError, (self.path, self.what, self.fix)
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -14,6 +15,7 @@ Size = tuple[int, int]  # (height, width)
 GRID = 8  # sides are multiples of the logits' stride, so that logits cover the image exactly
 HALVINGS = (4, 2, 1)  # bilinear steps of at most a half do not alias
 MAX_SIDE = 8192
+BAND_PIXELS = 2**22
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ def snap(side: float) -> int:
 
 def size_of(array: np.ndarray) -> Size:
     return array.shape[0], array.shape[1]
+
+
+def row_bands(array: np.ndarray) -> Iterator[slice]:
+    """Rows of about `BAND_PIXELS` at a time, for work whose temporaries would dwarf an image."""
+    height, width = size_of(array)
+    step = max(1, BAND_PIXELS // max(1, width))
+    return (slice(top, min(top + step, height)) for top in range(0, height, step))
 
 
 def resize_rgb(rgb: np.ndarray, size: Size) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from braidseg.depth import FULL_RANGE, PhotoRange
 from braidseg.errors import UserError, first_line
 from braidseg.labels import LabelSet
 from braidseg.scaling import InputSize
@@ -30,6 +31,13 @@ class ModelSpec:
     labels: LabelSet
     input_size: InputSize
     data: dict[str, Any] = field(default_factory=dict)  # how the training masks were read
+
+    @property
+    def photo_range(self) -> PhotoRange | None:
+        """For photos of more than 8 bits. None if it trained on none, so each uses its own."""
+        # A model that records nothing was given the top 8 bits.
+        stored = self.data.get("options", {}).get("photo_range", FULL_RANGE)
+        return (stored[0], stored[1]) if stored else None
 
     def to_json(self) -> str:
         return json.dumps(

@@ -109,13 +109,6 @@ def test_two_mask_folders_are_named_with_the_override(tmp_path):
     np.testing.assert_equal(labels_of(tmp_path, masks="masks_v2")[0], 1 - MASK)
 
 
-def test_folders_of_any_name_can_be_pointed_at(tmp_path):
-    save(photo(0), tmp_path / "fotos/a.png")
-    save(MASK, tmp_path / "antworten/a.png")
-    assert "data.images=NAME" in refusal("check", tmp_path)
-    assert names(tmp_path, images="fotos", masks="antworten") == {"train": ["a"]}
-
-
 def test_every_broken_file_is_named_at_once(tmp_path):
     root = make_folders(tmp_path / "set", [MASK] * 5)
     save(MASK[:, :32], root / "masks/000.png")
@@ -254,9 +247,3 @@ def test_lists_of_images_make_the_splits(tmp_path, line):
 def test_own_classes_in_vocs_folders(tmp_path):
     (make_voc(tmp_path) / "classes.txt").write_text("0 wall\n1 crack\n15 rust")
     assert dataset(tmp_path).refuse_if_broken().labels.names == ("wall", "crack", "rust")
-
-
-def test_twelve_bit_photos_are_not_read_as_black(tmp_path):
-    make_folders(tmp_path, [MASK])
-    save(photo(0)[..., 0].astype(np.uint16) * 16, tmp_path / "images/000.png")
-    assert "12 bits" in refusal("check", tmp_path)

@@ -32,6 +32,17 @@ def test_the_two_sets_that_cannot_train_as_they_are():
     assert "Save images" in refusal("check", real_data("cvat-without-images"))
 
 
+def test_whole_scenes_and_drives_are_held_out(tmp_path):
+    aerial = dataset(real_data("aerial"))
+    assert len({s.image.parts[-3] for s in aerial.splits["val"]}) == 1 and len(aerial.labels) == 6
+    for folder in ("train", "trainannot"):
+        shutil.copytree(real_data("camvid") / folder, tmp_path / folder.replace("train", "x"))
+    trained, scored = (
+        {s.image.name[:6] for s in part} for part in dataset(tmp_path).splits.values()
+    )
+    assert len(scored) == 1 and not trained & scored
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -43,6 +54,9 @@ def test_the_two_sets_that_cannot_train_as_they_are():
         "coco-rle",
         "voc",
         "cityscapes",
+        "yolo-polygons",
+        "facades",
+        "aerial",
     ],
 )
 def test_every_other_set_trains(tmp_path, name):

@@ -1,8 +1,13 @@
+import json
 import shutil
+from itertools import product
 
+import cv2
 import numpy as np
+import pytest
+import yaml
 from PIL import Image
-from support import TINY, blocks, cli, dataset, make_folders, photo, save
+from support import TINY, blocks, cli, dataset, info, make_folders, photo, refusal, save, train
 
 from braidseg.data import survey
 
@@ -12,11 +17,223 @@ def sides(root, **options):
     return {sample.image.name: split for split, samples in splits.items() for sample in samples}
 
 
-def test_the_split_stays_put_when_images_are_added(tmp_path):
+def write(root, pictures, mask=None):
+    """`pictures` maps a name to its pixels."""
+    for name, rgb in pictures.items():
+        save(np.ascontiguousarray(rgb), root / f"images/{name}.jpg", quality=92)
+        save(blocks(size=rgb.shape[:2]) if mask is None else mask[name], root / f"masks/{name}.png")
+    return root
+
+
+def landscape(seed, size):
+    """Detail at every scale, as photos have."""
+    rng = np.random.default_rng(seed)
+    layers = (
+        rng.normal(0, 28, (size[0] // cell + 2, size[1] // cell + 2, 3)) for cell in (60, 20, 6)
+    )
+    total = sum(cv2.resize(layer, size[::-1], interpolation=cv2.INTER_CUBIC) for layer in layers)
+    return (total + 128).clip(0, 255).astype(np.uint8)
+
+
+def drive(seed, frames):
+    """A camera that pans slowly."""
+    wide = landscape(seed, (72, 96 + 2 * frames))
+    return [wide[:, 2 * n : 2 * n + 96] for n in range(frames)]
+
+
+def names_on(side, root, **options):
+    return {sample.name.removeprefix("images/") for sample in dataset(root, **options).splits[side]}
+
+
+@pytest.mark.parametrize("count", [10, 11, 13, 17, 40])
+def test_val_is_15_to_25_per_cent_of_independent_images(tmp_path, count):
+    make_folders(tmp_path, [blocks()] * count)
+    splits = [names_on("val", tmp_path, split_seed=seed) for seed in range(8)]
+    assert all(0.15 <= len(val) / count <= 0.25 for val in splits) and splits[0] != splits[1]
+    assert "single images" in cli("check", tmp_path).out
+
+
+def test_added_images_move_few_others(tmp_path):
     before = sides(make_folders(tmp_path, [blocks()] * 40))
-    assert 3 <= list(before.values()).count("val") <= 15
-    assert before != sides(tmp_path, split_seed=1)
-    assert before.items() <= sides(make_folders(tmp_path, [blocks()] * 30, first=40)).items()
+    after = sides(make_folders(tmp_path, [blocks()] * 30, first=40))
+    assert len(before.items() - after.items()) <= 2
+
+
+@pytest.mark.parametrize("radius", [1, 5])
+def test_a_fixed_cameras_photos_are_not_copies(tmp_path, radius):
+    scene, rng, pictures, masks = landscape(0, (240, 320)), np.random.default_rng(0), {}, {}
+    for n in range(60):
+        centre = rng.integers((20, 20), (300, 220)).tolist()
+        masks[f"part{n}"] = cv2.circle(np.zeros((240, 320), np.uint8), centre, radius + 1, 1, -1)
+        noisy = (scene + rng.normal(0, 2, scene.shape)).clip(0, 255).astype(np.uint8)
+        pictures[f"part{n}"] = cv2.circle(noisy, centre, radius + 1, (255, 0, 0), -1)
+    opened = dataset(write(tmp_path, pictures, masks))
+    assert 9 <= len(opened.splits["val"]) <= 15 and not opened.unused and not opened.problems
+
+
+@pytest.mark.parametrize("detail", ["grain", "lines"])
+def test_pictures_that_only_share_a_look_are_not_copies(tmp_path, detail):
+    disc, rng = np.hypot(*np.ogrid[-1:1:128j, -1:1:128j]) < 0.8, np.random.default_rng(0)
+    for n in range(12):
+        grey = np.full((128, 128), 200.0) + rng.normal(0, 8, (128, 128)) * (detail == "grain")
+        for _ in range(4 * (detail == "lines")):
+            cv2.line(grey, *rng.integers(128, size=(2, 2)).tolist(), 140)
+        write(
+            tmp_path / ("train" if n < 8 else "val"),
+            {n: np.dstack([grey * disc] * 3).astype(np.uint8)},
+        )
+    assert not dataset(tmp_path).problems
+
+
+@pytest.mark.parametrize(
+    "name", ["pic{p}_{y}_{x}", "{word}_r{row}_c{column}", "{word}-{index}", "{p}/{index}"]
+)
+@pytest.mark.parametrize("pictures", [2, 3, 5])
+def test_a_pictures_tiles_stay_together(tmp_path, name, pictures):
+    tiles, owner = {}, {}
+    for p in range(pictures):
+        whole = landscape(p, (128, 160))
+        for index, (row, column) in enumerate(np.ndindex(3, 4)):
+            y, x = 32 * row, 32 * column
+            key = name.format(
+                word="abcde"[p] * 3, p=p, y=y, x=x, row=row, column=column, index=index
+            )
+            tiles[key], owner[key] = whole[y : y + 64, x : x + 64], p
+    write(tmp_path, tiles)
+    trained, scored = ({owner[n] for n in names_on(side, tmp_path)} for side in ("train", "val"))
+    assert len(scored) == 1 and len(trained) == pictures - 1 and not trained & scored
+
+
+@pytest.mark.parametrize("name", ["map_{y}_{x}", "tile{index:03}"])
+def test_the_tiles_of_a_lone_picture_share_no_pixel_across_the_split(tmp_path, name):
+    whole, tiles, places = landscape(0, (448, 224)), {}, {}
+    for index, (y, x) in enumerate(32 * np.array([*np.ndindex(13, 6)])):
+        key = name.format(y=y, x=x, index=index)
+        tiles[key], places[key] = whole[y : y + 64, x : x + 64], (y, x)
+    write(tmp_path, tiles)
+    trained, scored = (
+        np.array([places[n] for n in names_on(s, tmp_path)]) for s in ("train", "val")
+    )
+    assert np.abs(trained[:, None] - scored).max(2).min() >= 64
+    assert len(scored) == 16 and len(trained) > 45
+
+
+@pytest.mark.parametrize("name", ["frame_{n:05}", "{n}", "2024-05-01_10-{minute:02}-{second:02}"])
+def test_a_lone_clip_is_cut_with_a_gap(tmp_path, name):
+    numbers = {name.format(n=n, minute=n // 3, second=n % 3 * 20): n for n in range(60)}
+    write(tmp_path, dict(zip(numbers, drive(0, 60), strict=True)))
+    trained, scored = (
+        np.sort([numbers[n] for n in names_on(s, tmp_path)]) for s in ("train", "val")
+    )
+    assert np.abs(trained[:, None] - scored).min() > 3 and 9 <= len(scored) <= 15
+    assert (np.diff(scored) == 1).all() and "one stretch of frames" in cli("check", tmp_path).out
+    assert (
+        cli("score", tmp_path / "masks", tmp_path, "--split", "all", "--json").json["images"] == 60
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "clips"),
+    [*product(["{word}_{n}", "video{clip}/{n:04}", "{count:06}"], [2, 5]), ("{hash}", 5)],
+)
+def test_clips_stay_together(tmp_path, name, clips):
+    frames, owner = {}, {}
+    for clip in range(clips):
+        for n, rgb in enumerate(drive(clip, 8)):
+            count = 8 * clip + n
+            key = name.format(
+                word="abcde"[clip] * 3,
+                hash=f"{count * 2654435761 % 2**32:x}",
+                n=n,
+                clip=clip,
+                count=count,
+            )
+            frames[key], owner[key] = rgb, clip
+    write(tmp_path, frames)
+    trained, scored = ({owner[n] for n in names_on(side, tmp_path)} for side in ("train", "val"))
+    assert len(scored) == 1 and not trained & scored
+
+
+def test_scenes_in_folders_stay_together_but_two_plain_folders_do_not(tmp_path):
+    for scene in range(4):
+        make_folders(tmp_path / f"scenes/Tile {scene}", [blocks()] * 5, first=5 * scene)
+    assert len({name.split("/")[0] for name in names_on("val", tmp_path / "scenes")}) == 1
+    assert "by folder" in cli("check", tmp_path / "scenes").out
+    for first, kind in enumerate(("cats", "dogs")):
+        make_folders(tmp_path / "pets" / kind, [blocks()] * 10, first=10 * first)
+    assert 3 <= len(names_on("val", tmp_path / "pets")) <= 5
+
+
+def test_groups_that_cannot_be_seen_are_named(tmp_path):
+    write(tmp_path, {f"{n}-patient{n % 5}": photo(n) for n in range(20)})
+    for seed in range(4):
+        val = names_on("val", tmp_path, groups=r"patient(\d+)", split_seed=seed)
+        assert len(val) == 4 and len({name[-1] for name in val}) == 1
+    assert "by data.groups" in cli("check", tmp_path, r"data.groups=patient(\d+)").out
+    for expression, said in {
+        "P(\\d)": "finds nothing",
+        "patient": "one group",
+        "(": "regular",
+    }.items():
+        assert said in refusal("check", tmp_path, f"data.groups={expression}")
+
+
+def test_every_class_stays_in_train(tmp_path):
+    make_folders(tmp_path, [blocks((0, 1, 2 + n)) for n in range(7)] + [blocks()] * 3)
+    for seed in range(6):
+        opened = dataset(tmp_path, split_seed=seed)
+        assert opened.pixel_counts(opened.splits["train"]).any(0).all()
+        assert len(opened.splits["val"]) == 2
+
+
+@pytest.mark.parametrize("has_thumbnails", [True, False])
+def test_copies_of_training_images_are_not_called_unseen(tmp_path, has_thumbnails):
+    root = write(tmp_path / "set", {n: landscape(n, (96, 128)) for n in range(10)})
+    run = train(tmp_path / "runs", *TINY, "data=custom", f"data.root={root}")
+    shutil.rmtree(root if has_thumbnails else run / "samples")
+    copies = {
+        f"copy{n}": cv2.resize(landscape(n, (96, 128)), (88, 66), interpolation=cv2.INTER_AREA)
+        for n in range(13)
+    }
+    words = ["evaluate", run, write(tmp_path / "copies", copies), "--json", "--trust-code"]
+    said = cli(*words)
+    assert said.json["images"] == 5 and "trained on the other 8, or on copies" in said.err
+    assert "trained on 8 of these 13" in cli(*words, "--split", "all").err
+    trained = json.loads((run / "split.json").read_text())["train"]
+    for name in copies.keys() - {name.replace("images/", "copy") for name in trained}:
+        (tmp_path / f"copies/images/{name}.jpg").unlink()
+    assert "trained on all 8" in refusal(*words)
+
+
+def test_weights_alone_know_their_val_images(tmp_path, small):
+    run = train(tmp_path / "runs", *TINY, *small)
+    weights = shutil.copy(run / "model.safetensors", tmp_path)
+    make_folders(tmp_path / "small", [blocks()] * 12, first=5)
+    scores = cli("evaluate", weights, tmp_path / "small", "--json", "--trust-code").json
+    assert scores["confusion"] == json.loads((run / "metrics.json").read_text())["val"]["confusion"]
+
+
+@pytest.mark.parametrize(
+    ("mask", "reading"),
+    [(blocks(), []), (blocks((0, 50, 255)), ["data.classes={background:0,class_50:50}"])],
+)
+def test_a_stored_run_resumes_on_its_own_split_and_reading(tmp_path, mask, reading):
+    """Stands for a run whose split and classes today's defaults would not choose."""
+    root = make_folders(tmp_path / "set", [mask] * 10)
+    run = train(
+        tmp_path / "runs", *TINY, "data=custom", f"data.root={root}", "data.split_seed=3", *reading
+    )
+    scores = (run / "metrics.json").read_text()
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["data"] |= {"split_seed": 0, "classes": None}
+    del config["data"]["groups"], config["data"]["photo_range"]
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    (run / "run.json").write_text(
+        json.dumps({k: v for k, v in info(run).items() if k != "reading"})
+    )
+    (run / "metrics.json").unlink()
+    cli("resume", run, "--trust-code")
+    assert (run / "metrics.json").read_text() == scores
 
 
 def test_of_two_images_one_trains_and_one_validates(tmp_path):

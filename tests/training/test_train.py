@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pandas
 import pytest
 import torch
@@ -9,9 +10,11 @@ from safetensors.torch import load_file
 from support import (
     QUICK,
     TINY,
+    assert_same_training,
     blocks,
     cli,
     info,
+    make_folders,
     photo,
     refusal,
     runs_in,
@@ -142,6 +145,34 @@ def test_scale_and_crop_follow_from_the_data(tmp_path, size, working, crop):
     config = yaml.safe_load((train(tmp_path / "runs", TINY[0], *data) / "config.yaml").read_text())
     assert (config["data"]["size"], config["recipe"]["crop"]) == (working, [crop, crop])
     assert config["recipe"]["flip"] is False
+
+
+@pytest.mark.parametrize(("width", "working"), [(3, (984, 1312)), (12, (440, 592))])
+def test_the_default_size_keeps_a_thin_class_two_pixels_wide(tmp_path, width, working):
+    mask = np.zeros((1500, 2000), np.uint8)
+    mask[100:1400, 500 : 500 + width] = 1
+    data = ["data=custom", f"data.root={make_folders(tmp_path / 'set', [mask] * 2)}"]
+    run = train(tmp_path / "runs", TINY[0], *data, "recipe.steps=1", "recipe.batch_size=2")
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    assert config["data"]["size"] == pytest.approx(working, rel=0.03)
+    assert config["recipe"]["crop"] == [256, 256]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_run_whose_data_changes_fails_and_goes_on_once_it_is_restored(
+    tmp_path, small, monkeypatch, workers
+):
+    words = ["train", "model._target_=tiny.Meddler", *QUICK, *small, f"data.workers={workers}"]
+    kept = shutil.copytree(tmp_path / "small/masks", tmp_path / "kept")
+    with monkeypatch.context() as patch:
+        patch.setenv("BLANK", str(tmp_path / "small/masks"))
+        assert "data changed while it was in use" in refusal(*words, f"out={tmp_path}/runs")
+    (run,) = runs_in(tmp_path / "runs")
+    assert info(run)["state"] == "failed" and not (run / "metrics.json").exists()
+    shutil.copytree(kept, tmp_path / "small/masks", dirs_exist_ok=True)
+    assert_same_training(
+        train(tmp_path / "runs", *words[1:]), train(tmp_path / "unbroken", *words[1:])
+    )
 
 
 def test_fine_tuning_keeps_the_features_and_classes_of_the_same_name(toy_run, tmp_path, small):

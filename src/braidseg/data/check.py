@@ -2,20 +2,20 @@
 
 import math
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from braidseg.data.dataset import Dataset, open_dataset
-from braidseg.data.listing import Problem, Sample
+from braidseg.data.dataset import Dataset
+from braidseg.data.listing import Sample
+from braidseg.data.opening import open_dataset
 from braidseg.data.options import DataOptions, validated
+from braidseg.data.problems import Problem, by_kind
 from braidseg.data.sources import find_root
 from braidseg.errors import UserError
 from braidseg.files import atomic, cache_dir, json_hash
-from braidseg.images import read_rgb
 from braidseg.labels import IGNORED_COLOUR, LabelSet
 from braidseg.overlay import font, legend, paint
 from braidseg.scaling import resize_labels, resize_rgb
@@ -31,21 +31,30 @@ def check_dataset(data: str, overrides: dict[str, Any], sheet: Path | None) -> d
     try:
         dataset = open_dataset(root, options)
     except UserError as error:
-        return {
-            "layout": None,
-            "classes": [],
-            "splits": {},
-            "problems": [asdict(Problem(str(error)))],
-        }
+        return _refusal(None, [Problem.of(error)])
+    if dataset.messages("error"):  # a table of a wrong reading would look like an answer
+        return _refusal(dataset.layout, dataset.problems)
     sheet = sheet or cache_dir("sheets") / f"{json_hash(str(root.resolve()))[:8]}.jpg"
     return {
         "layout": dataset.layout,
         "classes": list(dataset.labels.names),
         "description": dataset.describe(),
+        "held_out": dataset.held_out or None,
         "splits": {split: _summary(dataset, samples) for split, samples in dataset.splits.items()},
-        "problems": [asdict(problem) for problem in dataset.problems],
+        "problems": _listed(dataset.problems),
         "contact_sheet": str(sheet) if _draw_sheet(dataset, sheet) else None,
     }
+
+
+def _refusal(layout: str | None, problems: list[Problem]) -> dict[str, Any]:
+    return {"layout": layout, "classes": [], "splits": {}, "problems": _listed(problems)}
+
+
+def _listed(problems: list[Problem]) -> list[dict[str, Any]]:
+    return [
+        {"severity": found.severity, "message": found.message, "files": [*map(str, found.files)]}
+        for found in by_kind(problems)
+    ]
 
 
 def _summary(dataset: Dataset, samples: list[Sample]) -> dict[str, Any]:
@@ -77,7 +86,7 @@ def _draw_sheet(dataset: Dataset, path: Path) -> bool:
     sheet = Image.new("RGB", (width, len(key) + rows * (CELL_HEIGHT + CAPTION)), (24, 24, 24))
     sheet.paste(Image.fromarray(key))
     for place, sample in enumerate(samples[index] for index in chosen):
-        rgb = read_rgb(sample.image, CELL_WIDTH)
+        rgb = dataset.read_photo(sample, CELL_WIDTH)
         scale = min(CELL_HEIGHT / rgb.shape[0], (CELL_WIDTH - 4) / rgb.shape[1])
         size = max(1, int(rgb.shape[0] * scale)), max(1, int(rgb.shape[1] * scale))
         labels = resize_labels(dataset.read_labels(sample), size)

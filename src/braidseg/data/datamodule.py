@@ -14,7 +14,6 @@ from torch.utils import data
 from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
 from braidseg.data.transforms import Augmentation, Crop
-from braidseg.images import read_rgb
 from braidseg.labels import IGNORE
 from braidseg.scaling import resize_rgb, size_of
 
@@ -41,7 +40,8 @@ class TrainingStream(data.Dataset):
 
     def __getitem__(self, position: int) -> tuple[np.ndarray, ...]:
         sample = self.sample_at(position)
-        rgb = read_rgb(sample.image, self.augment.least_side(self.dataset.facts[sample].size))
+        least_side = self.augment.least_side(self.dataset.facts[sample].size)
+        rgb = self.dataset.read_photo(sample, least_side)
         if sample.mask:
             labels = self.dataset.read_labels(sample)
         else:
@@ -88,7 +88,7 @@ class ValidationShare(data.Dataset):
         sample = self.samples[index]
         if sample is None:
             return {}
-        rgb = read_rgb(sample.image)
+        rgb = self.dataset.read_photo(sample)
         scaled = resize_rgb(rgb, self.input_size.for_image(*size_of(rgb)))
         return {"rgb": scaled[None], "labels": self.dataset.read_labels(sample)[None]}
 

@@ -1,26 +1,36 @@
 """A checked dataset: its splits, its classes, and everything that is wrong with it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from braidseg.data.encoding import Encoding, decide
-from braidseg.data.layouts.detect import list_dataset
-from braidseg.data.listing import SPLITS, Listing, Problem, Sample
+from braidseg.data.copies import Look
+from braidseg.data.drawing import drawn_once
+from braidseg.data.encoding import Encoding
+from braidseg.data.listing import MaskFile, Sample
 from braidseg.data.masks import show_value
-from braidseg.data.options import DataOptions
-from braidseg.data.splitting import Splits, copies, hold_out, leaks
-from braidseg.data.survey import Facts, survey
+from braidseg.data.memo import stamp
+from braidseg.data.names import SPLITS
+from braidseg.data.problems import Problem, by_kind, refuse_errors
+from braidseg.data.splitting import Splits
+from braidseg.data.survey import Facts, files_of
+from braidseg.depth import FULL_RANGE, PhotoRange
 from braidseg.errors import UserError, shortlist, suggest
-from braidseg.files import json_hash
+from braidseg.files import file_hash, json_hash
+from braidseg.images import read_rgb
 from braidseg.labels import IGNORE, LabelSet
 
 BENCHMARKS = ("camvid", "cityscapes", "voc")
 EVERYTHING = "all"  # in place of a split
-SHOWN_PROBLEMS = 30
+
+SplitRecord = dict[str, dict[str, str]]  # for each part, its images' names and content hashes
+
+
+class DataChanged(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -32,16 +42,23 @@ class Dataset:
     facts: dict[Sample, Facts]
     problems: list[Problem]
     names_classes: bool  # the folder has a class list of its own
-    held_out: bool  # the val split is ours
+    photo_range: PhotoRange | None = None  # for photos of more than 8 bits
+    held_out: str = ""  # how the val split was made, if it is ours
+    unused: list[Sample] = field(default_factory=list)  # between train and a held-out stretch
     unlabelled: list[Sample] = field(default_factory=list)  # from elsewhere, for a teacher
 
     @property
     def labels(self) -> LabelSet:
         return self.encoding.labels
 
+    @property
+    def pool(self) -> list[Sample]:
+        """All that a held-out split is made from."""
+        return self.splits.get("train", []) + self.splits.get("val", []) + self.unused
+
     def samples(self, split: str) -> list[Sample]:
         if split == EVERYTHING:
-            return [sample for samples in self.splits.values() for sample in samples]
+            return [sample for part in (*self.splits.values(), self.unused) for sample in part]
         if split not in SPLITS:
             raise UserError(f"There is no split {split!r}. {suggest(split, [*SPLITS, EVERYTHING])}")
         if split not in self.splits:
@@ -60,19 +77,61 @@ class Dataset:
             raise UserError(f"The {split} split of {self.root} has no public labels. {advice}")
         return samples
 
+    def read_photo(self, sample: Sample, at_least: int | None = None) -> np.ndarray:
+        """uint8 (H, W, 3). A JPEG may come out smaller, and sooner, down to `at_least`."""
+        try:
+            return read_rgb(sample.image, at_least, self.photo_range)
+        finally:
+            self.refuse_if_changed([sample])
+
     def read_labels(self, sample: Sample) -> np.ndarray:
         assert sample.mask is not None
-        return self.encoding.decode(sample.mask.read())
+        try:
+            if isinstance(sample.mask, MaskFile):
+                return self.encoding.decode(sample.mask.read())
+            return self.encoding.decode(drawn_once(sample.mask, self.facts[sample].mask_hash))
+        finally:
+            self.refuse_if_changed([sample])
+
+    def refuse_if_changed(self, samples: Iterable[Sample]) -> None:
+        """Scores and a run's identity describe the files as they were when checked."""
+        for sample in samples:
+            facts = self.facts[sample]
+            if (now := stamp(files_of(sample))) == facts.stamp:
+                continue
+            if not all(path.is_file() for path in files_of(sample)):
+                changed = next(path for path in files_of(sample) if not path.is_file())
+            elif file_hash(sample.image) != facts.image_hash:
+                changed = sample.image
+            elif sample.mask and sample.mask.fingerprint() != facts.mask_hash:
+                changed = sample.mask.paths[0]
+            else:
+                facts.stamp = now
+                continue
+            raise DataChanged(
+                f"The data changed while it was in use: {changed} is not as it was at the start. "
+                "Restore it to go on, or repeat the command to start afresh on the new data."
+            )
 
     def pixel_counts(self, samples: Iterable[Sample]) -> np.ndarray:
         """(samples, classes), from the survey: no mask is read again."""
+        return self._by_class(samples, "counts")
+
+    def shape_lengths(self, samples: Iterable[Sample]) -> np.ndarray:
+        """(samples, classes). Pixels over length is how wide a class's shapes are."""
+        return self._by_class(samples, "lengths")
+
+    def _by_class(self, samples: Iterable[Sample], measure: str) -> np.ndarray:
         table, rows = self.encoding.table, []
-        for sample in samples:
-            row = [0] * (IGNORE + 1)
-            for value, count in self.facts[sample].histogram(self.encoding.by_colour).items():
-                row[table.get(value, IGNORE)] += count
+        for facts in (self.facts[sample] for sample in samples):
+            row, values = [0] * (IGNORE + 1), facts.meanings(self.encoding.by_colour)
+            for value, amount in zip(values, getattr(facts, measure), strict=True):
+                row[table.get(value, IGNORE)] += amount
             rows.append(row[: len(self.encoding.classes)])
         return np.array(rows, np.int64).reshape(len(rows), len(self.encoding.classes))
+
+    def looks(self, samples: Sequence[Sample]) -> list[Look]:
+        return [Look.of(sample, self.facts[sample]) for sample in samples]
 
     def fingerprint(self, splits: Iterable[str] = ("train", "val")) -> str:
         """A hash of the splits' contents, in order, and of how they are read."""
@@ -81,112 +140,51 @@ class Dataset:
             [[self.facts[s].image_hash, self.facts[s].mask_hash] for s in members.get(split, [])]
             for split in splits
         ]
-        return json_hash([contents, self.labels.names, sorted(self.encoding.table.items())])
+        stretch = [self.photo_range] * (self.photo_range not in (None, FULL_RANGE))
+        return json_hash(
+            [contents, self.labels.names, sorted(self.encoding.table.items()), *stretch]
+        )
 
     def value_options(self) -> dict[str, Any]:
         """The `data.classes` and `data.ignore` that read other masks the way these were read."""
         classes = {c.name: [show_value(v) for v in c.values] for c in self.encoding.classes}
         return {"classes": classes, "ignore": [show_value(v) for v in self.encoding.ignored]}
 
-    def split_record(self) -> dict[str, dict[str, str]]:
-        """For each split, the name and content hash of its images."""
-        parts = self.splits | ({"unlabelled": self.unlabelled} if self.unlabelled else {})
+    def split_record(self) -> SplitRecord:
+        parts = self.splits | {"unused": self.unused, "unlabelled": self.unlabelled}
         return {
-            split: {sample.name: self.facts[sample].image_hash for sample in samples}
-            for split, samples in parts.items()
+            part: {sample.name: self.facts[sample].image_hash for sample in samples}
+            for part, samples in parts.items()
+            if samples
         }
 
-    def with_split(self, record: dict[str, dict[str, str]]) -> "Dataset":
-        """Puts images on the side that a run recorded, so that none it trained on is scored."""
-        side = {image: split for split in SPLITS for image in record.get(split, {}).values()}
-        splits: Splits = {"test": self.splits["test"]} if "test" in self.splits else {}
-        for sample in self.splits.get("train", []) + self.splits.get("val", []):
-            if split := side.get(self.facts[sample].image_hash):
-                splits.setdefault(split, []).append(sample)
-        return replace(self, splits={s: sorted(v, key=lambda x: x.name) for s, v in splits.items()})
+    def with_split(self, record: SplitRecord) -> "Dataset":
+        """Puts images on the side that a run recorded, in its order. New ones are left out."""
+        by_name = {(sample.name, self.facts[sample].image_hash): sample for sample in self.pool}
+        by_hash = {image_hash: sample for (_, image_hash), sample in by_name.items()}
+        parts = {}
+        for part in ("train", "val", "unused"):
+            found = (
+                by_name.get(key) or by_hash.get(key[1]) for key in record.get(part, {}).items()
+            )
+            parts[part] = list(dict.fromkeys(filter(None, found)))
+        unused = parts.pop("unused")
+        splits = {k: v for k, v in (parts | {"test": self.splits.get("test", [])}).items() if v}
+        return replace(self, splits=splits, unused=unused, held_out="the run recorded it")
 
     def describe(self) -> str:
         sizes = ", ".join(f"{len(samples)} {split}" for split, samples in self.splits.items())
-        ours = " (val is held out from the rest)" if self.held_out else ""
-        ours += f", and {len(self.unlabelled)} unlabelled" * bool(self.unlabelled)
-        return f"{self.root}: {self.layout} layout, {sizes}{ours}\n{self.encoding.describe()}"
+        sizes += f", and {len(self.unlabelled)} unlabelled" * bool(self.unlabelled)
+        lines = [f"{self.root}: {self.layout} layout, {sizes}"]
+        if self.held_out:
+            lines.append(f"Val is held out as {self.held_out}")
+        if self.photo_range:
+            lines.append("Photo levels: {:g} is black and {:g} white".format(*self.photo_range))
+        return "\n".join([*lines, self.encoding.describe()])
 
     def messages(self, severity: str) -> list[str]:
-        return [problem.message for problem in self.problems if problem.severity == severity]
+        return [found.message for found in by_kind(self.problems) if found.severity == severity]
 
     def refuse_if_broken(self) -> "Dataset":
-        if errors := self.messages("error"):
-            raise UserError(abridged(errors, SHOWN_PROBLEMS))
+        refuse_errors(self.problems)
         return self
-
-
-def abridged(messages: list[str], limit: int) -> str:
-    rest = len(messages) - limit
-    more = [f"... and {rest} more. `braidseg check` lists them all."] if rest > 0 else []
-    return "\n".join(messages[:limit] + more)
-
-
-def open_dataset(root: Path, options: DataOptions, for_run: bool = False) -> Dataset:
-    """Reads and checks a folder. Faults in single files are gathered, not raised.
-
-    A benchmark keeps its official splits, unless a run needs a val split that is not there.
-    """
-    return examine(root, list_dataset(root, options), options, for_run)
-
-
-def examine(root: Path, listing: Listing, options: DataOptions, for_run: bool) -> Dataset:
-    surveyed = survey(root, listing.samples)
-    problems = listing.problems + [Problem(e) for facts in surveyed.values() for e in facts.errors]
-    encoding, value_problems = decide(listing, surveyed, options)
-
-    facts = {sample: seen for sample, seen in surveyed.items() if not seen.errors}
-    given = {split: [s for s in found if s in facts] for split, found in listing.splits.items()}
-    if facts and all(seen.dim for seen in facts.values()):
-        message = (
-            f"The 16-bit photos in {root} use at most 12 bits, so they are read as nearly black. "
-            "Stretch them to the full range, or save them with 8 bits."
-        )
-        problems.append(Problem(message))
-    groups = copies(facts)
-    splits = {split: given[split] for split in SPLITS if given.get(split)}
-    if for_run or not listing.layout.startswith(BENCHMARKS):
-        splits = hold_out(given, groups, facts, options)
-    problems += value_problems + leaks(splits, groups)
-    dataset = Dataset(
-        root,
-        listing.layout,
-        splits,
-        encoding,
-        facts,
-        problems,
-        names_classes=bool(listing.classes),
-        held_out="val" in splits and not given.get("val"),
-    )
-    if not dataset.messages("error"):
-        problems += _class_problems(dataset)
-    return dataset
-
-
-def _class_problems(dataset: Dataset) -> list[Problem]:
-    names = np.array(dataset.labels.names)
-    if len(names) < 2:
-        return [
-            Problem(
-                f"The masks in {dataset.root} hold only one class, so there is nothing to learn. "
-                "Check that they were exported with their labels, and not as JPEG."
-            )
-        ]
-    problems = []
-    seen = {s: dataset.pixel_counts(samples).any(0) for s, samples in dataset.splits.items()}
-    trained = seen.get("train", np.ones(len(names), bool))
-    if unlearnt := names[~trained].tolist():
-        message = (
-            f"No training image shows {shortlist(unlearnt)}: label some, or they are not learnt."
-        )
-        problems.append(Problem(message, "warning"))
-    if unscored := names[trained & ~seen.get("val", trained)].tolist():
-        message = (
-            f"No val image shows {shortlist(unscored)}, so val cannot tell how well they are found."
-        )
-        problems.append(Problem(message, "warning"))
-    return problems

@@ -1,31 +1,33 @@
 """From a mask file to one integer, its "value", for each pixel.
 
-Nothing here knows about classes, so a pixel's value never depends on the rest of its file.
-A grey or an id is itself, whether stored in one channel or as (k, k, k).
+Nothing here knows about classes. A grey or an id is itself, whether stored in one channel or
+as (k, k, k).
 """
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
 
-from braidseg.errors import UserError
-from braidseg.images import open_image
+from braidseg.errors import FileError
+from braidseg.images import Raster, read_raster
 from braidseg.labels import Colour
+from braidseg.scaling import row_bands
 
 COLOUR = 1 << 24  # set in the value of every colour that is not a grey
 TRANSPARENT = 1 << 25
-MAX_COORDINATE = 10**6
+NO_DATA = -9999  # also stands for NaN and the lowest floats, which maps use for their gaps
+WHITE = 255
+CUT_OUT_COLOURS = 64
 
 
 @dataclass(frozen=True)
 class RawMask:
     values: np.ndarray
     palette: np.ndarray | None = None  # if `values` are indices, the value of each one's colour
+    cut_out: bool = False  # a photo on a clear canvas; the photo's part is WHITE
 
     @property
     def colours(self) -> np.ndarray:
@@ -39,6 +41,10 @@ def colour_values(rgb: np.ndarray | Colour) -> np.ndarray:
         return np.array(red)
     packed = COLOUR | red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue
     return np.where(grey, red, packed)
+
+
+def is_colour(value: int) -> bool:
+    return COLOUR <= value < TRANSPARENT
 
 
 def value_colour(value: int) -> Colour:
@@ -61,80 +67,79 @@ def parse_value(text: int | str) -> int | None:
 
 
 def read_mask(path: Path) -> RawMask:
-    with open_image(path) as image:
-        kind = image.format
-        ImageOps.exif_transpose(image, in_place=True)
-        if kind in ("JPEG", "MPO"):
-            return RawMask(_two_levels(image, path))
-        if image.mode == "P":
-            colours = np.zeros((256, 3), np.uint8)
-            stored = np.reshape(image.getpalette() or [], (-1, 3))
-            colours[: len(stored)] = stored
-            mask = RawMask(np.asarray(image), colour_values(colours))
-            # GIF has no grey mode, so a grey mask is saved as a palette in any order.
-            return RawMask(mask.colours) if kind == "GIF" and mask.colours.max() < 256 else mask
-        return RawMask(_values(image))
+    raster = read_raster(path)
+    if raster.kind in ("JPEG", "MPO"):
+        return RawMask(_two_levels(raster, path))
+    if raster.palette is not None:
+        mask = RawMask(raster.pixels, colour_values(raster.palette))
+        # GIF has no grey mode, so a grey mask is saved as a palette in any order.
+        return RawMask(mask.colours) if raster.kind == "GIF" and mask.colours.max() < 256 else mask
+    values = _values(raster.colour, path)
+    if not raster.alpha:
+        return RawMask(values)
+    hidden = raster.pixels[..., -1] <= np.iinfo(raster.pixels.dtype).max // 2
+    if not hidden.any():
+        return RawMask(values)
+    shown = values[~hidden]
+    # Soft edges also have many values, but they are a small part of a painted shape.
+    is_photo = len(count_values(shown)) > CUT_OUT_COLOURS and np.mean(shown[1:] != shown[:-1]) > 0.3
+    return RawMask(
+        np.where(hidden, np.int32(TRANSPARENT), WHITE if is_photo else values), None, is_photo
+    )
 
 
-def _values(image: Image.Image) -> np.ndarray:
-    if image.mode in ("1", "L"):
-        return np.asarray(image.convert("L"))
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.asarray(image)
-        if (values != np.round(values)).any() or np.abs(values).max() >= COLOUR:
-            raise ValueError("its pixels are not whole class ids")
-        return values.astype(np.int32)
-    if not image.has_transparency_data:
-        return colour_values(np.asarray(image.convert("RGB")))
-    rgba = np.asarray(image.convert("RGBA"))
-    values = colour_values(rgba[..., :3])
-    hidden = rgba[..., 3] < 128
-    return np.where(hidden, np.int32(TRANSPARENT), values) if hidden.any() else values
+def _values(pixels: np.ndarray, path: Path) -> np.ndarray:
+    if pixels.ndim == 3 and all(np.array_equal(pixels[..., 0], pixels[..., c]) for c in (1, 2)):
+        pixels = pixels[..., 0]
+    if pixels.dtype == np.uint8 and pixels.ndim == 2:
+        return np.ascontiguousarray(pixels)
+    values = np.empty(pixels.shape[:2], np.int32)
+    # 16-bit colours are either 8-bit ones scaled up, or the same numbers in more room.
+    shift = 8 * (pixels.ndim == 3 and pixels.dtype == np.uint16 and pixels.max() > WHITE)
+    for rows in row_bands(pixels):
+        band = pixels[rows]
+        if band.dtype.kind == "f" or band.dtype.itemsize > 2:
+            band = np.where((band > -COLOUR) & (band < COLOUR), band, np.int32(NO_DATA))
+            if (band != np.round(band)).any():
+                raise FileError(path, "holds fractions, not class ids", "Save whole numbers.")
+        values[rows] = colour_values(band.astype(np.int32) >> shift) if band.ndim == 3 else band
+    return values
 
 
-def _two_levels(image: Image.Image, path: Path) -> np.ndarray:
+def _two_levels(raster: Raster, path: Path) -> np.ndarray:
     """JPEG blurs values, so only black and white survive it."""
-    grey = np.asarray(image.convert("L"))
+    grey = cv2.cvtColor(raster.rgb(), cv2.COLOR_RGB2GRAY)
     between = cv2.inRange(grey, np.array(16), np.array(239))
     if cv2.erode(between, np.ones((7, 7), np.uint8)).any() or 0 < grey.max() < 128:
-        raise UserError(
-            f"{path} is a JPEG mask that is not black and white, and JPEG has blurred its "
-            "class ids beyond repair. Export the masks again as PNG."
+        raise FileError(
+            path,
+            "is a JPEG mask that is not black and white, and JPEG has blurred its class ids",
+            "Export the masks again as PNG.",
         )
-    return np.where(grey < 128, np.uint8(0), np.uint8(255))
+    return np.where(grey < 128, np.uint8(0), np.uint8(WHITE))
 
 
-def check_coordinates(numbers: list[Any]) -> None:
-    """pycocotools walks along each edge, so it never returns from one that ends at NaN."""
-    if not (np.abs(np.array(numbers, float)) < MAX_COORDINATE).all():
-        raise ValueError("a point is not a number, or lies far outside its image")
+def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Masks are long runs of one value, and work on runs is quicker than on pixels."""
+    flat = values.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+    return flat[starts], np.diff(starts, append=flat.size)
 
 
 def count_values(values: np.ndarray) -> dict[int, int]:
-    # Masks are long runs of one value, and counting runs is quicker than counting pixels.
-    flat = values.ravel()
-    if not flat.size:
+    if not values.size:
         return {}
-    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
-    found, which = np.unique(flat[starts], return_inverse=True)
-    counts = np.bincount(which, np.diff(starts, append=flat.size))
+    of_run, lengths = _runs(values)
+    found, which = np.unique(of_run, return_inverse=True)
+    counts = np.bincount(which, lengths)
     return dict(zip(found.tolist(), counts.astype(np.int64).tolist(), strict=True))
-
-
-def solid_values(values: np.ndarray) -> list[int]:
-    """Values that fill a 3x3 square somewhere, which the blends along an edge do not."""
-    across = (values[:, :-2] == values[:, 1:-1]) & (values[:, 2:] == values[:, 1:-1])
-    centre = values[1:-1, 1:-1]
-    solid = across[:-2] & across[1:-1] & across[2:]
-    solid &= (values[:-2, 1:-1] == centre) & (values[2:, 1:-1] == centre)
-    return list(count_values(centre[solid]))
 
 
 def look_up(values: np.ndarray, table: dict[int, int], default: int) -> np.ndarray:
     """uint8 `table[value]` for every pixel."""
     if values.dtype == np.uint8:
         return cv2.LUT(values, np.array([table.get(v, default) for v in range(256)], np.uint8))
-    keys = np.array(sorted(table))
-    ids = np.array([table[key] for key in keys.tolist()], np.uint8)
-    nearest = np.searchsorted(keys, values).clip(max=len(keys) - 1)
-    return np.where(keys[nearest] == values, ids[nearest], np.uint8(default))
+    of_run, lengths = _runs(values)
+    found, which = np.unique(of_run, return_inverse=True)
+    ids = np.array([table.get(value, default) for value in found.tolist()], np.uint8)
+    return np.repeat(ids[which], lengths).reshape(values.shape)

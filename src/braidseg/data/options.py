@@ -1,8 +1,9 @@
 """The `data.*` keys that say how a folder is read."""
 
+import re
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
 
 from braidseg.errors import UserError, suggest
 
@@ -15,11 +16,29 @@ class Settings(BaseModel):
 
 class DataOptions(Settings):
     images: str | None = None
-    masks: str | None = None
+    masks: str | list[str] | None = None  # a list has one folder for each class
     classes: list[str] | dict[str, Value | list[Value]] | None = None
     ignore: list[Value] | Value = []
     val_fraction: float = Field(default=0.2, gt=0, lt=1)
     split_seed: int = 0
+    groups: str | None = None
+    photo_range: tuple[FiniteFloat, FiniteFloat] | None = None
+
+    @field_validator("groups")
+    @classmethod
+    def _is_an_expression(cls, expression: str | None) -> str | None:
+        try:
+            re.compile(expression or "")
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression ({error})") from None
+        return expression
+
+    @field_validator("photo_range")
+    @classmethod
+    def _rises(cls, levels: tuple[float, float] | None) -> tuple[float, float] | None:
+        if levels and levels[0] >= levels[1]:
+            raise ValueError("give the level of black, then a higher one for white")
+        return levels
 
 
 S = TypeVar("S", bound=Settings)
@@ -38,4 +57,5 @@ def validated(kind: type[S], values: Any, prefix: str) -> S:
         if problem["type"] == "missing" and len(problem["loc"]) == 1:
             raise UserError(f"{key} is missing. Give it a value.") from None
         value = values.get(problem["loc"][0]) if problem["loc"] else values
-        raise UserError(f"{key}={value}: {problem['msg']}.") from None
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise UserError(f"{key}={value}: {reason}.") from None

@@ -1,119 +1,117 @@
 """Reads every image and mask once, and remembers what it saw until a file changes."""
 
-import json
-import os
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import math
+import threading
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from tqdm import tqdm
-
-from braidseg.data.duplicates import thumbnail
-from braidseg.data.listing import MaskFile, Sample
-from braidseg.data.masks import count_values, solid_values
-from braidseg.errors import UserError
-from braidseg.files import cache_dir, file_hash, json_hash, write_text
-from braidseg.images import open_image, to_rgb, upright_size
+from braidseg.data.likeness import DECODED_SIDE, thumbnail
+from braidseg.data.listing import MaskFile, MaskSource, Sample
+from braidseg.data.masks import count_values
+from braidseg.data.memo import remembered, stamp
+from braidseg.data.problems import Problem
+from braidseg.data.shapes import lengths, object_box, solid_values
+from braidseg.depth import PhotoRange, levels_used
+from braidseg.errors import FileError, UserError
+from braidseg.files import file_hash, json_hash
+from braidseg.images import read_raster, read_size
 
 MAX_VALUES = 4096  # in one mask; more is a photo
-CACHE_VERSION = 2  # raise it when the same files would give other facts
+LARGE = 30_000_000  # pixels; such images are read one at a time, to bound memory
+_one_at_a_time = threading.Lock()
 
 
 @dataclass
 class Facts:
     """What one sample's files hold."""
 
-    errors: list[str] = field(default_factory=list)
+    stamp: str = ""
+    errors: list[Problem] = field(default_factory=list)
+
     image_hash: str = ""
-    mask_hash: str = ""
     size: tuple[int, int] = (0, 0)
     thumbnail: str = ""
+    levels: PhotoRange | None = None  # of a photo with more than 8 bits
+    unused: str = ""  # bands or pages that are not read
+
+    mask_hash: str = ""
     values: list[int] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
     solid: list[int] = field(default_factory=list)
     colours: list[int] | None = None  # in a palette file, the colour of each of `values`
-    dim: bool = False  # a 16-bit photo that uses at most 12 of its bits
+    cut_out: bool = False
+    box: list[float] | None = None  # around the labelled objects
+
+    def meanings(self, by_colour: bool) -> list[int]:
+        return self.colours if by_colour and self.colours else self.values
 
     def histogram(self, by_colour: bool) -> dict[int, int]:
         histogram: dict[int, int] = {}
-        for value, count in zip(self._meanings(by_colour), self.counts, strict=True):
+        for value, count in zip(self.meanings(by_colour), self.counts, strict=True):
             histogram[value] = histogram.get(value, 0) + count
         return histogram
 
     def solid_values(self, by_colour: bool) -> set[int]:
-        pairs = zip(self.values, self._meanings(by_colour), strict=True)
+        pairs = zip(self.values, self.meanings(by_colour), strict=True)
         return {meaning for value, meaning in pairs if value in self.solid}
 
-    def _meanings(self, by_colour: bool) -> list[int]:
-        return self.colours if by_colour and self.colours else self.values
+
+def files_of(sample: Sample) -> tuple[Path, ...]:
+    return (sample.image, *(sample.mask.paths if sample.mask else ()))
 
 
 def survey(root: Path, samples: list[Sample]) -> dict[Sample, Facts]:
-    cache = cache_dir("surveys") / f"{json_hash([CACHE_VERSION, str(root.resolve())])}.json"
-    known: dict[str, Facts] = {}
-    with suppress(OSError, ValueError, TypeError):
-        known = {key: Facts(**facts) for key, facts in json.loads(cache.read_bytes()).items()}
-    keys = {sample: _stamp(sample) for sample in samples}
+    stamps = {sample: stamp(files_of(sample)) for sample in samples}
+    keys = {sample: json_hash([sample.name, stamps[sample], _recipe(sample)]) for sample in samples}
     # Errors are looked at again: they name paths as the user typed them, and may have passed.
-    new = [sample for sample, key in keys.items() if key not in known or known[key].errors]
-    if new:
-        with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-            results = pool.map(_examine, new)
-            progress = tqdm(results, "Checking", len(new), leave=False, disable=None, delay=1)
-            known |= {keys[sample]: facts for sample, facts in zip(new, progress, strict=True)}
-        write_text(cache, json.dumps({key: vars(known[key]) for key in keys.values()}))
-    return {sample: known[key] for sample, key in keys.items()}
+    found = remembered("Checking", root, keys, _examine, lambda facts: not facts["errors"])
+    return {sample: Facts(**found[sample] | {"stamp": stamps[sample]}) for sample in samples}
 
 
-def _stamp(sample: Sample) -> str:
-    """Changes whenever the sample's files do."""
-    parts: list[object] = [sample.name]
-    for path in (sample.image, *([sample.mask.path] if sample.mask else [])):
-        with suppress(OSError):  # `_examine` reports it
-            stat = path.stat()
-            parts.append([path.name, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
-    if sample.mask and not isinstance(sample.mask, MaskFile):
-        parts.append(sample.mask.fingerprint())  # drawn masks also depend on the class list
-    return json_hash(parts)
+def _recipe(sample: Sample) -> str:
+    """A drawn mask also depends on the class list, which its fields hold."""
+    if sample.mask is None or isinstance(sample.mask, MaskFile):
+        return ""
+    return repr([v for v in vars(sample.mask).values() if not isinstance(v, Path)])
 
 
-def _examine(sample: Sample) -> Facts:
+def _examine(sample: Sample) -> dict[str, Any]:
     facts = Facts()
     try:
-        with open_image(sample.image) as image:
-            size = upright_size(image)
-            image.draft(None, (64, 64))  # still reads every byte of a JPEG
-            rgb = to_rgb(image)
-            facts.thumbnail = thumbnail(rgb)
-            facts.dim = image.mode.startswith("I") and bool(rgb.max() < 16)
-        facts.size, facts.image_hash = size, file_hash(sample.image)
+        with _one_at_a_time if math.prod(read_size(sample.image)) > LARGE else nullcontext():
+            _examine_image(sample.image, facts)
+            if sample.mask:
+                _examine_mask(sample.mask, sample.image, facts)
     except UserError as error:
-        facts.errors.append(str(error))
-    if sample.mask is None:
-        return facts
-    try:
-        mask = sample.mask.read()
-    except UserError as error:
-        facts.errors.append(str(error))
-        return facts
+        facts.errors.append(Problem.of(error))
+    return vars(facts)
 
+
+def _examine_image(path: Path, facts: Facts) -> None:
+    raster = read_raster(path, DECODED_SIDE)  # still reads every byte of a JPEG
+    facts.size, facts.unused, facts.image_hash = raster.size, raster.unused, file_hash(path)
+    facts.levels, facts.thumbnail = levels_used(raster.pixels), thumbnail(raster.rgb())
+
+
+def _examine_mask(source: MaskSource, image: Path, facts: Facts) -> None:
+    mask, path = source.read(), source.paths[0]
     height, width = mask.values.shape
-    if not facts.errors and (height, width) != facts.size:
-        facts.errors.append(
-            f"{sample.mask.path} is {width}x{height}, but its image {sample.image} is "
-            f"{facts.size[1]}x{facts.size[0]}. Make them the same size."
-        )
+    if (height, width) != facts.size:
+        what = f"is {width}x{height}, but its image {image} is {facts.size[1]}x{facts.size[0]}"
+        raise FileError(path, what, "Make them the same size.")
     histogram = count_values(mask.values)
     if len(histogram) > MAX_VALUES:
-        facts.errors.append(
-            f"{sample.mask.path} holds {len(histogram)} values: it looks like a photo, not a mask. "
-            "Name the right folders with data.images and data.masks."
+        raise FileError(
+            path,
+            f"holds {len(histogram)} values: it looks like a photo, not a mask",
+            "Name the right folders with data.images and data.masks.",
         )
-        return facts
-    facts.mask_hash = sample.mask.fingerprint()
+    facts.mask_hash, facts.cut_out = source.fingerprint(), bool(mask.cut_out)
     facts.values, facts.counts = list(histogram), list(histogram.values())
-    facts.solid = solid_values(mask.values)
+    facts.lengths, facts.solid = list(lengths(mask.values).values()), solid_values(mask.values)
+    facts.box = object_box(mask.values, max(histogram, key=histogram.__getitem__))
     if mask.palette is not None:
         facts.colours = mask.palette[facts.values].tolist()
-    return facts

@@ -8,9 +8,10 @@ from filelock import FileLock
 from PIL import Image
 from tqdm import tqdm
 
+from braidseg.data.copies import Look, copies_among
 from braidseg.data.dataset import Dataset
-from braidseg.data.listing import Problem, Sample
-from braidseg.data.splitting import copies
+from braidseg.data.listing import Sample
+from braidseg.data.problems import Problem, refuse_errors
 from braidseg.data.survey import survey
 from braidseg.errors import UserError
 from braidseg.files import atomic, cache_dir, file_hash, read_json, visible_files, write_json
@@ -33,18 +34,17 @@ def with_unlabelled(dataset: Dataset, source: Path) -> Dataset:
     if not images:
         raise UserError(f"data.unlabelled={source} holds no photos or videos outside the dataset.")
     facts = survey(source, samples)
-    problems = [Problem(error) for seen in facts.values() for error in seen.errors]
-    replace(dataset, problems=problems).refuse_if_broken()
+    refuse_errors(error for seen in facts.values() for error in seen.errors)
 
-    scoring = {*dataset.splits["val"], *dataset.splits.get("test", [])}
-    groups = copies({sample: dataset.facts[sample] for sample in scoring} | facts)
-    leaked = {sample for group in groups if scoring.intersection(group) for sample in group}
-    kept = [sample for sample in facts if sample not in leaked]
+    scoring = dataset.looks([*dataset.splits["val"], *dataset.splits.get("test", [])])
+    leaked = copies_among([Look.of(*item) for item in facts.items()], scoring)
+    kept = [sample for place, sample in enumerate(facts) if place not in leaked]
+    problems = []
     if not kept:
         raise UserError(f"data.unlabelled={source} holds no photos or videos but val's and test's.")
     if dropped := len(facts) - len(kept):
         message = f"{dropped} of the pictures in {source} are in val or test, so they are left out."
-        problems.append(Problem(message, "warning"))
+        problems.append(Problem(message, severity="warning"))
     return replace(
         dataset,
         unlabelled=sorted(kept, key=lambda sample: facts[sample].image_hash),

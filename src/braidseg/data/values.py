@@ -1,43 +1,87 @@
-"""The values that a dataset's masks hold, and what to tell the user about the odd ones."""
+"""The values that a dataset's masks hold, and which of them were meant."""
 
-import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
-from braidseg.data.listing import Problem, Sample
-from braidseg.data.masks import COLOUR, TRANSPARENT, show_value
+from braidseg.data.listing import Sample
+from braidseg.data.masks import COLOUR, TRANSPARENT, WHITE, is_colour, show_value
 from braidseg.data.survey import Facts
-from braidseg.errors import shortlist
-from braidseg.labels import IGNORE
 
-THIN_CLASS_SHARE = 0.002  # of one mask: a colour this common is a class even if it is only lines
+FEW_PIXELS = 16  # in the whole dataset
+THIN_CLASS_SHARE = 0.002  # of one mask: a value this common is a class even if it is only lines
+THIN_CLASS_MASKS = 3  # and so is one that this many masks hold
+MANY_THIN_VALUES = 16  # more are the blends along soft edges
+OUTSTANDING = 0.1  # of all their pixels: a thin class stands out among blends
+UNPAINTED_SHARE = 0.0002  # so little black among colours is gaps between the painted shapes
+SMALL_ID = 64  # values below it are ids; higher ones, with gaps, are grey levels chosen to be seen
+LOWEST_ID = 20  # ids start at or below it: VOC's run to 20
 
 
 class Found:
     """The values in all of a dataset's masks."""
 
     def __init__(self, facts: dict[Sample, Facts], by_colour: bool) -> None:
-        self.files: dict[int, list[Path]] = defaultdict(list)
         self.histograms = [
-            (s.mask.path, f.histogram(by_colour)) for s, f in facts.items() if s.mask
+            (s.mask.paths[0], f.histogram(by_colour))
+            for s, f in facts.items()
+            if s.mask and f.values
         ]
         self.solid = {value for f in facts.values() for value in f.solid_values(by_colour)}
-        self.common = set()
+        self.indexed = not by_colour and any(f.colours for f in facts.values())
+        self.cut_outs = any(f.cut_out for f in facts.values())
+        self.files: dict[int, list[Path]] = defaultdict(list)
+        self.pixels: Counter[int] = Counter()
+        self._common = set()
         for path, histogram in self.histograms:
-            enough = max(16, THIN_CLASS_SHARE * sum(histogram.values()))
+            self.pixels.update(histogram)
+            enough = THIN_CLASS_SHARE * sum(histogram.values())
             for value, count in histogram.items():
                 self.files[value].append(path)
                 if count >= enough:
-                    self.common.add(value)
+                    self._common.add(value)
         self.values = set(self.files)
-        self.coloured = any(COLOUR <= value < TRANSPARENT for value in self.solid | self.common)
-        self.soft_edged = (
-            0 in self.solid
-            and self.solid <= {0, 255}
-            and len(self.values) > 10
-            and max(self.values) == 255
-        )
+
+    @cached_property
+    def meant(self) -> set[int]:
+        """All but blends, stray pixels and the negative numbers that mark a map's gaps."""
+        thin = self.values - self.solid
+        if len(thin) > MANY_THIN_VALUES:
+            blended = sum(self.pixels[value] for value in thin)
+            lines = {v for v in thin if self.pixels[v] >= max(FEW_PIXELS, OUTSTANDING * blended)}
+        else:
+            lines = set(filter(self._is_drawn, thin))
+        meant = {value for value in self.solid | lines if value >= 0}
+        if any(map(is_colour, meant)) and self.pixels[0] < UNPAINTED_SHARE * self.pixels.total():
+            meant.discard(0)
+        # Where the only labels are single points, those are meant.
+        return meant if len(meant) > 1 else {value for value in self.values if value >= 0}
+
+    def _is_drawn(self, value: int) -> bool:
+        masks = len(self.files[value])
+        if self.pixels[value] < FEW_PIXELS:
+            return masks >= max(THIN_CLASS_MASKS, len(self.histograms) / 2)
+        return value < SMALL_ID or value in self._common or masks >= THIN_CLASS_MASKS
+
+    @property
+    def coloured(self) -> bool:
+        return any(map(is_colour, self.meant))
+
+    @property
+    def soft_edged(self) -> bool:
+        """Black and white, with greys between them."""
+        greys = self.values - {TRANSPARENT}
+        is_two_level = self.solid & {0, TRANSPARENT} and self.solid <= {0, WHITE, TRANSPARENT}
+        return bool(is_two_level) and len(greys) > 10 and max(greys) == WHITE
+
+    def are_ids(self, values: set[int]) -> bool:
+        """Counted, and not spread out to be seen."""
+        if not values or self.coloured:
+            return False
+        is_dense = len(values) > max(values) / 2
+        is_small = max(values) < SMALL_ID and (min(values) <= LOWEST_ID or self.indexed)
+        return is_dense or is_small
 
 
 def palettes_are_colours(facts: Iterable[Facts]) -> bool:
@@ -55,71 +99,5 @@ def palettes_are_colours(facts: Iterable[Facts]) -> bool:
     return len(pairs) > len(indices)
 
 
-def ambiguous_white(found: Found, ignored: set[int]) -> list[Problem]:
-    """255 usually marks pixels to ignore, but not if most masks hold nothing else."""
-    white = [set(histogram) - ignored for _, histogram in found.histograms if IGNORE in histogram]
-    strays = sorted(found.values - ignored - {0, IGNORE, TRANSPARENT})
-    if not strays or 2 * sum(values <= {0, IGNORE} for values in white) <= len(white):
-        return []
-    files = sorted({path for value in strays for path in found.files[value]})
-    if strays == [1] and not set(files) & set(found.files[IGNORE]):
-        message = (
-            f"{len(files)} masks hold 0 and 1, as {files[0]} does, and {len(white)} hold 0 and "
-            f"255, as {found.files[IGNORE][0]} does.\nIf both mean the object, add "
-            "'data.classes={background:0,foreground:[1,255]}'; if 255 marks pixels to ignore, "
-            f"add {_ignore_override([*ignored, IGNORE])}"
-        )
-        return [Problem(message)]
-    merged = f"data.classes={{background:{_hydra_list([0, *strays])},foreground:{IGNORE}}}"
-    return [
-        Problem(
-            f"Most masks hold only 0 and 255, but {len(files)} also hold "
-            f"{show_values(strays, ' or ')}: "
-            f"{files[0].parent}/{shortlist((path.name for path in files), 30)}.\n"
-            f"If 255 is the object and the rest is background, add {shlex.quote(merged)}\n"
-            "If 255 is the object and the odd values are unlabelled, add "
-            f"{_ignore_override([*ignored, *strays])}\n"
-            f"If 255 marks pixels to ignore, add {_ignore_override([*ignored, IGNORE])}"
-        )
-    ]
-
-
-def unknown_values(found: Found, table: dict[int, int], ignored: list[int]) -> list[Problem]:
-    allowed = sorted(table.keys() - set(ignored))
-    is_range = len(allowed) > 1 and allowed == list(range(allowed[0], allowed[-1] + 1))
-    known = f"{allowed[0]} to {allowed[-1]}" if is_range else shortlist(map(show_value, allowed), 8)
-    problems = []
-    for path, histogram in found.histograms:
-        unknown = {value: count for value, count in histogram.items() if value not in table}
-        wrong = sorted(v for v in unknown if not found.coloured or v in found.solid)
-        if wrong:
-            advice = "Correct"
-            if is_range and wrong == [len(allowed)]:
-                advice = "If your class names leave out the background, put it first. Else correct"
-            problems.append(
-                Problem(
-                    f"{path} holds the value {show_values(wrong[:5], ', ')}, "
-                    f"but the classes are {known}. "
-                    f"{advice} the mask, or add {_ignore_override([*ignored, *wrong[:5]])}"
-                )
-            )
-        elif unknown:
-            message = (
-                f"{path} has {sum(unknown.values())} pixels of blended colour, which are ignored."
-            )
-            problems.append(Problem(message, "warning"))
-    return problems
-
-
 def show_values(values: Iterable[int], separator: str = "+") -> str:
     return separator.join(str(show_value(value)) for value in values)
-
-
-def _ignore_override(values: list[int]) -> str:
-    return shlex.quote(f"data.ignore={_hydra_list(values)}")
-
-
-def _hydra_list(values: list[int]) -> str:
-    shown = (show_value(value) for value in sorted(set(values)))
-    items = ",".join(f'"{item}"' if isinstance(item, str) else str(item) for item in shown)
-    return f"[{items}]"

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from braidseg.data.dataset import EVERYTHING, Dataset, open_dataset
+from braidseg.data.dataset import EVERYTHING, Dataset
+from braidseg.data.opening import open_dataset
 from braidseg.data.options import DataOptions, validated
 from braidseg.data.sources import find_root
 from braidseg.errors import UserError

@@ -5,22 +5,20 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from braidseg.data.dataset import BENCHMARKS, Dataset, open_dataset
+from braidseg.data.dataset import BENCHMARKS, Dataset, SplitRecord
+from braidseg.data.opening import open_dataset
 from braidseg.data.options import DataOptions, Settings, validated
 from braidseg.data.sources import default_root
 from braidseg.data.unlabelled import with_unlabelled
-from braidseg.errors import UserError
-from braidseg.scaling import MAX_SIDE, InputSize, snap
+from braidseg.errors import UserError, say
+from braidseg.scaling import MAX_SIDE, InputSize
+from braidseg.training import sizes
 
 Side = Annotated[int, Field(ge=16, le=MAX_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
-CUSTOM_PIXELS = 512 * 512  # a user's larger photos are scaled down to this area
-PASSES = 20  # over every training pixel, when the number of steps follows from the data
-LEAST_STEPS, MOST_STEPS = 300, 40_000
 DEEPEST_STRIDE = 32
 
 
@@ -116,7 +114,8 @@ def parse_job(config: dict[str, Any]) -> Job:
     return job
 
 
-def open_data(data: Data) -> Dataset:
+def open_data(data: Data, record: SplitRecord | None = None) -> Dataset:
+    """With the `record` of a run's split, a held-out split is that one."""
     if data.name == "toy" and data.root:
         raise UserError(f"data.root={data.root} needs data=custom, or camvid, cityscapes or voc.")
     root = Path(data.root).expanduser() if data.root else default_root(data.name)
@@ -126,7 +125,9 @@ def open_data(data: Data) -> Dataset:
             f"data.root={root} is not {data.name}: its layout is {dataset.layout}. "
             "Check the path, or use data=custom."
         )
-    dataset.refuse_if_broken().labelled("train")
+    if dataset.refuse_if_broken().held_out and record:
+        dataset = dataset.with_split(record)
+    dataset.labelled("train")
     if "val" not in dataset.splits:
         raise UserError(f"{root} needs two different labelled images: one trains, one validates.")
     for split in ("train", "val"):
@@ -140,21 +141,26 @@ def open_data(data: Data) -> Dataset:
 def complete(job: Job, dataset: Dataset) -> Job:
     """Fills in what was left to follow from the data, and makes paths absolute."""
     samples, recipe = dataset.labelled("train"), job.recipe
-    by_area = sorted((dataset.facts[sample].size for sample in samples), key=math.prod)
-    height, width = by_area[len(by_area) // 2]
-    shrink = min(1, math.sqrt(CUSTOM_PIXELS / (height * width))) if job.data.name == "custom" else 1
-    size = job.data.size or (max(32, snap(height * shrink)), max(32, snap(width * shrink)))
+    is_custom = job.data.name == "custom"
+    size = plain = job.data.size or sizes.typical_size(
+        dataset, sizes.CUSTOM_PIXELS if is_custom else math.inf
+    )
+    if is_custom and not (job.data.size or recipe.stretch):
+        name, needed = sizes.thinnest_class(dataset)
+        size = sizes.typical_size(dataset, max(needed, sizes.CUSTOM_PIXELS))
+        if size != plain:
+            say(f"Images are scaled to {size[0]}x{size[1]}: less would thin {name} too far.")
 
-    seen = recipe.stretch or size
-    side = max(64, min(min(seen), max(256, min(seen) // 2)) // 32 * 32)
-    crop = recipe.crop or (side, side)
+    # Lines that call for a larger size grow longer with its side, not with its area.
+    seen = recipe.stretch or plain
+    pixels = math.prod(seen) * size[0] / plain[0]
+    crop = recipe.crop or sizes.crop_for(seen)
     if recipe.batch_size == job.processes and max(crop) <= DEEPEST_STRIDE:
         raise UserError(
             f"recipe.crop={list(crop)} leaves BatchNorm one value in a batch of one image. "
             "Use a larger crop or recipe.batch_size."
         )
-    needed = PASSES * len(samples) * math.prod(seen) / (recipe.batch_size * math.prod(crop))
-    steps = recipe.steps or int(np.clip(round(needed, -2), LEAST_STEPS, MOST_STEPS))
+    steps = recipe.steps or sizes.steps_for(len(samples), pixels, recipe.batch_size, crop)
     words = re.findall(
         "[a-z]+", re.sub("(?=[A-Z][a-z])", " ", " ".join(dataset.labels.names)).lower()
     )
@@ -163,7 +169,12 @@ def complete(job: Job, dataset: Dataset) -> Job:
     chosen = {"steps": steps, "crop": crop, "flip": flip}
 
     root = str(dataset.root.resolve()) if job.data.root else None
-    data = {"size": size, "root": root, "unlabelled": _absolute(job.data.unlabelled)}
+    data: dict[str, Any] = {
+        "size": size,
+        "root": root,
+        "unlabelled": _absolute(job.data.unlabelled),
+    }
+    data["photo_range"] = dataset.photo_range
     model = dict(job.model)
     if isinstance(model.get("pretrained"), str):
         model["pretrained"] = _absolute(model["pretrained"])

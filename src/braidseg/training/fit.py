@@ -14,7 +14,7 @@ from pytorch_lightning.plugins import TorchSyncBatchNorm, environments
 from torch import nn
 
 from braidseg.data.datamodule import SegmentationData, TrainingStream
-from braidseg.data.dataset import Dataset
+from braidseg.data.dataset import DataChanged, Dataset
 from braidseg.data.transforms import Augmentation
 from braidseg.errors import UserError, first_line
 from braidseg.inference.hardware import keep_freed_memory, usable_cores
@@ -137,7 +137,10 @@ def fit(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> Progres
         signals = stack.enter_context(DeferredSignals())
         callbacks.append(Checkpoints(run, module, checkpoint, job.checkpoint_minutes, signals))
         del checkpoint
-        _trainer(job, run, callbacks, len(module.validations_left())).fit(module, data)
+        try:
+            _trainer(job, run, callbacks, len(module.validations_left())).fit(module, data)
+        except DataChanged as error:  # from a loader's worker, it comes wrapped in a traceback
+            raise DataChanged(str(error).rpartition("DataChanged: ")[2].strip()) from None
         for number in set(signals.pending):
             signals.deliver(number)
     return module.progress

@@ -22,10 +22,10 @@ from braidseg.training.config import Job
 TRAINING_CODE = (
     "models/*.py",
     "training/fit.py", "training/module.py", "training/losses.py", "training/optimisers.py",
-    "training/config.py", "training/convolution.py", "training/teacher.py",
-    "data/datamodule.py", "data/transforms.py", "data/masks.py",
-    "data/layouts/labelme.py", "data/layouts/coco.py", "evaluation/scores.py",
-    "inference/upsample.py", "images.py", "scaling.py",
+    "training/config.py", "training/sizes.py", "training/convolution.py", "training/teacher.py",
+    "data/datamodule.py", "data/transforms.py", "data/masks.py", "data/drawing.py",
+    "data/layouts/labelme.py", "data/layouts/ultralytics.py", "evaluation/scores.py",
+    "inference/upsample.py", "images.py", "depth.py", "scaling.py",
 )  # fmt: skip
 COSMETIC = {
     "enable_progress_bar",

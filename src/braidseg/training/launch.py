@@ -13,7 +13,8 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
-from braidseg.data.dataset import Dataset, abridged
+from braidseg.data.dataset import Dataset
+from braidseg.data.seen import record_training_pictures
 from braidseg.errors import UserError, first_line, require, say
 from braidseg.files import PARTIAL, json_hash, write_json, write_text
 from braidseg.inference.hardware import device_name
@@ -22,6 +23,7 @@ from braidseg.run_folder import RunFolder
 from braidseg.training.config import Job, complete, open_data, parse_job
 from braidseg.training.identity import Identity, identify, versions
 from braidseg.training.machine import choose_hardware, is_first_process, outside_launcher
+from braidseg.training.recorded_data import open_recorded
 from braidseg.training.signals import DeferredSignals
 from braidseg.training.sweep import model_names, named_architecture
 from braidseg.training.teacher import check_teacher
@@ -98,7 +100,7 @@ def resume(path: Path, data_root: str | None, trust_code: bool) -> None:
     for key, place in {"teacher": job.teacher, "data.unlabelled": job.data.unlabelled}.items():
         if place and not Path(place).exists():
             raise UserError(f"{place} is gone. Repeat the train command with {key}=NEW_PLACE.")
-    dataset = open_data(job.data)
+    dataset = open_recorded(run, job.data)
     identity = identify(job, dataset, trust_code)
     same_footage = identity.settings.get("data.unlabelled") == info["settings"].get(
         "data.unlabelled"
@@ -141,8 +143,8 @@ def _describe(dataset: Dataset) -> None:
     if (key := dataset.fingerprint() + description) not in _described:
         _described.add(key)
         say(description)
-        if warnings := dataset.messages("warning"):
-            say(abridged([f"Warning: {message}" for message in warnings], 8))
+        for message in dataset.messages("warning"):
+            say(f"Warning: {message}")
 
 
 @contextmanager
@@ -166,6 +168,7 @@ def _freeze(run: RunFolder, job: Job, identity: Identity, dataset: Dataset) -> N
     write_text(run.config_file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
     if not run.exists():
         write_json(run.split_file, dataset.split_record())
+        record_training_pictures(run, dataset)
         run.update(
             state="running",
             step=0,
@@ -179,6 +182,7 @@ def _freeze(run: RunFolder, job: Job, identity: Identity, dataset: Dataset) -> N
             **vars(identity),
             classes=dataset.labels.names,
             colours=dataset.labels.colours,
+            reading=dataset.value_options(),
             started=datetime.now(UTC).isoformat(timespec="seconds"),
             tracking_id=secrets.token_hex(6),
             training_seconds=0,
@@ -208,7 +212,9 @@ def _train_and_finish(run: RunFolder, job: Job, dataset: Dataset, trust_code: bo
     hardware = device_name(job.trainer["accelerator"])
     run.update(state="running", error=None, versions=versions(), hardware=hardware)
     try:
-        finish(run, job, dataset, fit(run, job, dataset, trust_code), trust_code)
+        progress = fit(run, job, dataset, trust_code)
+        dataset.refuse_if_changed(dataset.pool + dataset.unlabelled)
+        finish(run, job, dataset, progress, trust_code)
     except BaseException as error:
         with suppress(OSError):  # the disk may be the cause
             if isinstance(error, Exception):

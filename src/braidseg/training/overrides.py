@@ -9,6 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 
 from braidseg.errors import UserError, first_line, require, suggest
+from braidseg.training.text_values import as_override, read_values
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/ inside the package; a checkout has it at the top.
@@ -40,10 +41,17 @@ def _quoted(override: str, is_sweep: bool) -> str:
     """Hydra's grammar refuses brackets and accents, which folder names have."""
     key, _, value = override.partition("=")
     is_plain = re.fullmatch(r"[\w./-]*", value, re.ASCII) or value[0] in "'\""
-    if key not in PATH_KEYS or is_plain:
+    if not _is_path(key, value):
+        return as_override(key, values) if (values := read_values(key, value)) else override
+    if is_plain:
         return override
     paths = value.split(",") if is_sweep and not Path(value).exists() else [value]
     return f"{key}=" + ",".join("'" + path.rstrip("\\").replace("'", "\\'") + "'" for path in paths)
+
+
+def _is_path(key: str, value: str) -> bool:
+    is_list = key == "data.masks" and value.startswith("[") and value.endswith("]")
+    return key in PATH_KEYS and not is_list
 
 
 def data_overrides(arguments: list[str]) -> dict[str, Any]:
@@ -52,6 +60,10 @@ def data_overrides(arguments: list[str]) -> dict[str, Any]:
     for word in arguments:
         if not re.match(r"data\.\w+=", word):
             raise UserError(f"{word} is not a data.KEY=VALUE override, such as data.ignore=[3].")
+        key, _, text = word.partition("=")
+        if not _is_path(key, text) and len(given := read_values(key, text) or []) == 1:
+            values[key.removeprefix("data.")] = given[0]
+            continue
         try:
             override = OverridesParser.create().parse_override(_quoted(word, False))
         except HydraException as error:

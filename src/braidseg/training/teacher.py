@@ -7,11 +7,12 @@ from filelock import FileLock
 from scipy.special import softmax
 from tqdm import tqdm
 
+from braidseg.data.classes import class_key
 from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
+from braidseg.data.seen import seen_by
 from braidseg.errors import UserError, say, shortlist
 from braidseg.files import atomic, cache_dir, file_hash, json_hash
-from braidseg.images import read_rgb
 from braidseg.inference.loading import is_export, load_segmenter, model_file
 from braidseg.inference.onnx_file import OnnxFile
 from braidseg.models.build import OWN_NETWORKS
@@ -28,7 +29,9 @@ def check_teacher(teacher: Path, dataset: Dataset) -> None:
             f"teacher={teacher} is not one of braidseg's networks, so its code is not run. Give "
             f"its export instead: braidseg export {teacher} --trust-code --out teacher.onnx"
         )
-    if unshared := sorted(set(spec.labels.names) ^ set(dataset.labels.names)):
+    if unshared := sorted(
+        {*map(class_key, spec.labels.names)} ^ {*map(class_key, dataset.labels.names)}
+    ):
         raise UserError(
             f"teacher={teacher} and {dataset.root} must have the same classes, but only one of "
             f"them has {shortlist(unshared)}. Train the teacher on this data."
@@ -37,13 +40,11 @@ def check_teacher(teacher: Path, dataset: Dataset) -> None:
     if is_export(path) or not run.exists():
         say(f"{teacher} does not say what it trained on. Make sure it saw no val or test image.")
         return
-    seen = {
-        image for part in ("train", "unlabelled") for image in run.split().get(part, {}).values()
-    }
-    seen -= {dataset.facts[sample].image_hash for sample in dataset.splits["train"]}
+    # A picture that the student's own train split has too is the dataset's fault, and told as such.
+    own = {dataset.facts[sample].image_hash for sample in dataset.splits["train"]}
     for split in ("val", "test"):
-        samples = dataset.splits.get(split, [])
-        if known := [s.name for s in samples if dataset.facts[s].image_hash in seen]:
+        seen = seen_by(run, dataset, dataset.splits.get(split, []))
+        if known := sorted(s.name for s in seen if dataset.facts[s].image_hash not in own):
             raise UserError(
                 f"teacher={teacher} was trained on {split} images ({shortlist(known)}), which "
                 "would flatter its student's scores. Use the teacher's data.* settings."
@@ -53,15 +54,17 @@ def check_teacher(teacher: Path, dataset: Dataset) -> None:
 def teacher_answers(teacher: Path, dataset: Dataset, samples: set[Sample]) -> dict[Sample, Path]:
     """Each file holds bytes (classes, h, w), in 255ths. Most are zero, so they compress well."""
     names = dataset.labels.names
-    folder = cache_dir("teachers") / json_hash([file_hash(model_file(teacher)), names, TEMPERATURE])
+    folder = cache_dir("teachers") / json_hash(
+        [file_hash(model_file(teacher)), names, TEMPERATURE, dataset.photo_range]
+    )
     answers = {sample: folder / f"{dataset.facts[sample].image_hash}.npz" for sample in samples}
     with FileLock(folder.with_suffix(".lock")):  # one process asks, and the others wait for it
         if missing := [sample for sample, path in answers.items() if not path.exists()]:
             say(f"Asking the teacher about {len(missing)} pictures, once")
             segmenter = load_segmenter(teacher, None, trust_code=False)
-            order = [segmenter.classes.index(name) for name in names]
+            order = [[*map(class_key, segmenter.classes)].index(class_key(name)) for name in names]
             for sample in tqdm(missing, leave=False, disable=None):
-                logits = segmenter.logits(read_rgb(sample.image)).transpose(2, 0, 1)[order]
+                logits = segmenter.logits(dataset.read_photo(sample)).transpose(2, 0, 1)[order]
                 shares = (255 * softmax(logits / TEMPERATURE, 0)).round().astype(np.uint8)
                 with atomic(answers[sample]) as temporary:
                     np.savez_compressed(temporary, shares=shares)

@@ -3,11 +3,10 @@
 import re
 from pathlib import Path
 
-from braidseg.data.listing import Listing, MaskClass, MaskFile, Sample
+from braidseg.data.listing import Folder, Listing, MaskClass, MaskFile, Sample
 from braidseg.data.masks import colour_values
 from braidseg.errors import UserError
 from braidseg.files import read_lines
-from braidseg.images import is_image
 from braidseg.labels import Colour
 
 GROUPS: dict[str, dict[str, Colour]] = {
@@ -68,27 +67,30 @@ def standard_split(name: str) -> str:
     return "val" if sequence == "0016E5" and 7959 <= int(number) <= 8159 else "train"
 
 
-def read(root: Path) -> Listing | None:
+def read(folder: Folder) -> Listing | None:
     for copy, (image_folders, mask_folders, suffix) in COPIES.items():
-        images, masks = _files(root, image_folders), _files(root, mask_folders)
+        place = next(filter(None, map(folder.folder_named, mask_folders)), None)
+        if not place:
+            continue
+        images, masks = (
+            {
+                name: path
+                for f in side
+                for name, path in folder.pictures_in(place.with_name(f)).items()
+            }
+            for side in (image_folders, mask_folders)
+        )
         is_camvid = images and all(FRAME.fullmatch(name) for name in images)
         if not is_camvid or not any(name + suffix in masks for name in images):
             continue
-        listing = _empty_listing(copy, root)
+        listing = _empty_listing(copy, place.parent)
         for name, image in sorted(images.items()):
             if mask := masks.get(name + suffix):
                 listing.add(standard_split(name), Sample(name, image, MaskFile(mask)))
             else:
-                listing.error(
-                    f"{image} has no mask {name}{suffix}.png. Add it, or remove the image."
-                )
+                listing.error(image, f"has no mask {name}{suffix}", "Add it, or remove the image.")
         return listing
     return None
-
-
-def _files(root: Path, folders: tuple[str, ...]) -> dict[str, Path]:
-    paths = (path for folder in folders for path in sorted((root / folder).glob("[!.]*")))
-    return {path.stem: path for path in paths if is_image(path)}
 
 
 def _empty_listing(copy: str, root: Path) -> Listing:

@@ -1,8 +1,7 @@
 """Cityscapes (Cordts et al.), read from its `labelIds` files."""
 
-from pathlib import Path
-
-from braidseg.data.listing import SPLITS, Listing, MaskClass, MaskFile, Sample
+from braidseg.data.listing import Folder, Listing, MaskClass, MaskFile, Sample
+from braidseg.data.names import SPLITS
 
 CLASSES = [
     MaskClass("road", (7,), (128, 64, 128)),
@@ -29,18 +28,18 @@ LABEL_IDS = [entry.values[0] for entry in CLASSES]
 UNSCORED = tuple(value for value in range(34) if value not in LABEL_IDS)
 
 
-def read(root: Path) -> Listing | None:
-    if not (root / "leftImg8bit").is_dir():
+def read(folder: Folder) -> Listing | None:
+    if not (images := folder.folder_named("leftImg8bit")):
         return None
     listing = Listing("cityscapes", classes=CLASSES, ignored=UNSCORED)
     for split in SPLITS:
-        for image in sorted((root / "leftImg8bit" / split).glob("*/[!.]*_leftImg8bit.png")):
-            name = f"{image.parent.name}/{image.stem.removesuffix('_leftImg8bit')}"
-            mask = root / "gtFine" / split / f"{name}_gtFine_labelIds.png"
+        masks = folder.pictures_in(images.with_name("gtFine") / split)
+        for stem, image in folder.pictures_in(images / split).items():
+            name = stem.removesuffix("_leftImg8bit")
             if split == "test":  # its label files are placeholders
                 listing.add(split, Sample(name, image, None))
-            elif mask.is_file():
+            elif mask := masks.get(f"{name}_gtFine_labelIds"):
                 listing.add(split, Sample(name, image, MaskFile(mask)))
             else:
-                listing.error(f"{image} has no mask {mask}. Unpack gtFine beside leftImg8bit.")
+                listing.error(image, "has no labelIds mask", "Unpack gtFine beside leftImg8bit.")
     return listing

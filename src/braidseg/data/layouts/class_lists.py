@@ -2,68 +2,106 @@
 
 import csv
 import re
+from dataclasses import replace
 from pathlib import Path
 
-from braidseg.data.layouts.pairing import fold
-from braidseg.data.listing import MaskClass
+from braidseg.data.classes import class_key, class_name, in_id_order
+from braidseg.data.listing import Listing, MaskClass
 from braidseg.data.masks import colour_values
 from braidseg.errors import UserError
-from braidseg.files import read_lines, read_text
+from braidseg.files import read_json, read_text
 
-NAME_LISTS = ("classes.txt", "labels.txt", "class_names.txt", "codes.txt")
+NAME_LISTS = ("classes.txt", "labels.txt", "class_names.txt", "codes.txt", "obj.names")
+UNLABELLED = "__ignore__"  # Labelme lists it first, as id -1
 TABLES = ("_classes.csv", "classes.csv", "class_dict.csv")
 ID_COLUMNS = ("pixel value", "value", "id", "index")
 NAME_COLUMNS = ("class", "name", "class name", "label")
 RGB_COLUMNS = (("r", "g", "b"), ("red", "green", "blue"))
 
 
-def find(files: list[Path], names: tuple[str, ...]) -> list[Path]:
-    return [path for path in files if path.name.lower() in names]
+def is_list(path: Path) -> bool:
+    return path.name.lower() in READERS
 
 
-def read_any(files: list[Path]) -> list[MaskClass]:
-    """The classes that any lists among `files` agree on; none if there is no list."""
-    readers = {NAME_LISTS: read_names, TABLES: read_table, ("labelmap.txt",): read_labelmap}
-    lists = {path: read(path) for names, read in readers.items() for path in find(files, names)}
-    classes: list[MaskClass] = next(iter(lists.values()), [])
+def apply(files: list[Path], listing: Listing) -> None:
+    """A list that gives colours means them to be looked for in the masks."""
+    listing.class_list, listing.classes = read_any(files)
+    listing.by_colour = any(entry.colour for entry in listing.classes)
+
+
+def read_any(files: list[Path]) -> tuple[Path | None, list[MaskClass]]:
+    """A list among `files`, and the classes that all of them agree on; none if there is none."""
+    lists = {
+        path: found
+        for path in filter(is_list, files)
+        if (found := READERS[path.name.lower()](path))
+    }
+    first, classes = next(iter(lists.items()), (None, []))
     for path, others in lists.items():
         if set(others) != set(classes):
-            raise UserError(
-                f"{next(iter(lists))} and {path} list different classes. Make them agree."
-            )
-    return classes if any(c.colour for c in classes) else sorted(classes, key=lambda c: c.values)
-
-
-def class_name(label: object) -> str:
-    """A label from a JSON file, with its spacing tidied."""
-    if label is None or not str(label).strip():
-        raise ValueError("a label is empty")
-    return " ".join(str(label).split())
-
-
-def class_key(label: object) -> str:
-    """Equal for labels that differ only in spacing, case or how accents are stored."""
-    return fold(" ".join(str(label).split()))
+            raise UserError(f"{first} and {path} list different classes. Make them agree.")
+    return first, classes if any(c.colour for c in classes) else sorted(
+        classes, key=lambda c: c.values
+    )
 
 
 def read_names(path: Path) -> list[MaskClass]:
     """One name a line, in id order; or every line as `ID NAME`."""
-    lines = read_lines(path)
+    lines = [class_name(line) for line in read_text(path).splitlines() if line.strip()]
+    lines = [line for line in lines if not _is_comment(line, path)]
+    lines = lines[1:] if lines[:1] == [UNLABELLED] else lines
     numbered = [re.fullmatch(r"(\d+)\s*[ :,]\s*(.+)", line) for line in lines]
     if all(numbered):
-        return _distinct([MaskClass(m[2], (int(m[1]),)) for m in numbered if m], path)
-    return _distinct([MaskClass(name, (i,)) for i, name in enumerate(lines)], path)
+        return _distinct([MaskClass(class_name(m[2]), (int(m[1]),)) for m in numbered if m], path)
+    return _distinct(in_id_order(lines), path)
+
+
+def _is_comment(line: str, path: Path) -> bool:
+    """`#1 PET` is a name. To take either for the other would shift every id after it."""
+    if re.match(r"#+$|##|# \D", line):
+        return True
+    if re.match(r"#(?!\d)", line):
+        raise UserError(
+            f"{path}: {line!r} could be a name or a comment. Start a comment with ##, "
+            "or a name with something else."
+        )
+    return False
+
+
+def read_palette(path: Path) -> list[MaskClass]:
+    """Supervisely's `classes`, each with a `title` and a `color`. Nothing for other JSON."""
+    document = read_json(path)
+    entries = document.get("classes") if isinstance(document, dict) else None
+    try:
+        named = [(class_name(e["title"]), bytes.fromhex(e["color"][1:])) for e in entries or []]
+    except (KeyError, TypeError, ValueError):
+        return []
+    return _merged(
+        [_coloured(name, [*map(str, rgb)], path) for name, rgb in named if len(rgb) == 3]
+    )
 
 
 def read_labelmap(path: Path) -> list[MaskClass]:
     """CVAT's `name:R,G,B:parts:actions`."""
     classes = []
-    for line in read_lines(path):
+    lines = (" ".join(line.split()) for line in read_text(path).splitlines())
+    for line in filter(None, lines):
         match = re.fullmatch(r"(.+?) ?: ?(\d+) ?, ?(\d+) ?, ?(\d+) ?(:.*)?", line)
+        if not match and line.startswith("#"):
+            continue
         if not match:
             raise UserError(f"{path}: the line {line!r} is not name:R,G,B::. Correct it.")
         classes.append(_coloured(match[1], [match[2], match[3], match[4]], path))
-    return _distinct(classes, path)
+    return _distinct(_merged(classes), path)
+
+
+def _merged(classes: list[MaskClass]) -> list[MaskClass]:
+    """CVAT adds its own `background` beside a user's `Background`."""
+    merged: dict[str, MaskClass] = {}
+    for entry in classes:
+        twin = merged.setdefault(key := class_key(entry.name), entry)
+        merged[key] = replace(entry, values=tuple(dict.fromkeys(entry.values + twin.values)))
+    return list(merged.values())
 
 
 def read_table(path: Path) -> list[MaskClass]:
@@ -106,7 +144,7 @@ def _coloured(name: str, numbers: list[str], path: Path) -> MaskClass:
 def _distinct(classes: list[MaskClass], path: Path) -> list[MaskClass]:
     if not classes:
         raise UserError(f"{path} names no class. List them in it, or remove it.")
-    for keys in ([c.name.casefold() for c in classes], [c.values for c in classes]):
+    for keys in ([class_key(c.name) for c in classes], [c.values for c in classes]):
         for index, key in enumerate(keys):
             if key in keys[:index]:
                 twin = classes[keys.index(key)].name  # type: ignore[arg-type]
@@ -115,3 +153,10 @@ def _distinct(classes: list[MaskClass], path: Path) -> list[MaskClass]:
                     "Make them differ."
                 )
     return classes
+
+
+READERS = (
+    dict.fromkeys(NAME_LISTS, read_names)
+    | dict.fromkeys(TABLES, read_table)
+    | {"labelmap.txt": read_labelmap, "classes.json": read_palette}
+)

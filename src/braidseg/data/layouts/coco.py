@@ -2,26 +2,21 @@
 
 import json
 import re
-import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import numpy as np
-from pycocotools import mask as coco_mask
-
-from braidseg.data.layouts.class_lists import class_key, class_name
-from braidseg.data.layouts.pairing import fold, split_of
-from braidseg.data.listing import SPLIT_NAMES, UNSPLIT, Listing, MaskClass, Sample
-from braidseg.data.masks import RawMask, check_coordinates
-from braidseg.errors import UserError, first_line, shortlist
+from braidseg.data.classes import BACKGROUND, class_key, class_name, in_id_order
+from braidseg.data.drawing import box_polygon, draw_objects
+from braidseg.data.listing import Folder, Listing, Sample
+from braidseg.data.masks import RawMask
+from braidseg.data.names import UNSPLIT, fold, split_named
+from braidseg.data.problems import override
+from braidseg.errors import FileError, UserError, first_line, shortlist
 from braidseg.files import json_hash, read_json
-from braidseg.images import MAX_PIXELS, is_image
-from braidseg.labels import IGNORE
-
-# pycocotools sets off a NumPy deprecation warning for every mask.
-warnings.filterwarnings("ignore", module="pycocotools")
+from braidseg.images import MAX_PIXELS
+from braidseg.labels import IGNORE, MAX_CLASSES
 
 
 @dataclass(frozen=True)
@@ -30,67 +25,86 @@ class Annotations:
     size: tuple[int, int]
     objects: str  # JSON of [class id, segmentation] pairs: far smaller than the lists it holds
 
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return (self.path,)
+
     def read(self) -> RawMask:
         try:
             if self.size[0] * self.size[1] > MAX_PIXELS:
                 raise ValueError("its image is too large")
-            runs = [(value, self._encode(shape)) for value, shape in json.loads(self.objects)]
-            canvas = np.zeros(self.size, np.uint8)
-            # The format gives no order, and a small object is lost under a large one.
-            for value, run in sorted(runs, key=lambda pair: -int(coco_mask.area(pair[1]))):
-                canvas[coco_mask.decode(run) > 0] = value
+            return RawMask(draw_objects(json.loads(self.objects), self.size))
         except Exception as error:  # pycocotools raises bare Exceptions
-            raise UserError(
-                f"{self.path} has a broken segmentation ({first_line(error)}). Export it again."
-            ) from None
-        return RawMask(canvas)
-
-    def _encode(self, shape: Any) -> Any:
-        if isinstance(shape, list):
-            check_coordinates([number for polygon in shape for number in polygon])
-            return coco_mask.merge(coco_mask.frPyObjects(shape, *self.size))
-        if tuple(shape["size"]) != self.size:
-            raise ValueError(f"run lengths for {shape['size']} on an image of {list(self.size)}")
-        is_compressed = isinstance(shape["counts"], str)
-        return shape if is_compressed else coco_mask.frPyObjects(shape, *self.size)
+            what = f"has a broken segmentation ({first_line(error)})"
+            raise FileError(self.path, what, "Export it again.") from None
 
     def fingerprint(self) -> str:
         return json_hash([self.size, self.objects])
 
 
-def is_coco(document: Any) -> bool:
+def _is_coco(document: Any) -> bool:
     return isinstance(document, dict) and {"images", "annotations", "categories"} <= set(document)
 
 
-def read(root: Path, files: list[Path], candidates: list[Path]) -> Listing:
-    documents = {path: doc for path in candidates if is_coco(doc := read_json(path))}
+def read(folder: Folder) -> Listing | None:
+    if not (documents := _documents(folder)):
+        return None
     pictures = defaultdict(list)
-    for path in filter(is_image, files):
-        pictures[fold(path.name)].append(path)
+    for path in folder.pictures:
+        pictures[fold(path.stem)].append(path)
     listing = Listing("coco", ignored=(IGNORE,))
     labelled_by: dict[Path, Path] = {}
     try:
         names = _class_names(list(documents.values()))
+        if len(names) > MAX_CLASSES:
+            raise UserError(
+                f"{shortlist(documents)}: {len(names)} classes are over the limit of {MAX_CLASSES}."
+            )
         for path, document in documents.items():
-            for image, mask in _annotated_images(path, document, list(names), pictures, listing):
+            objects, split = _objects(path, document, list(names), listing), _split(path, folder)
+            for entry in document["images"]:
+                image = _find_image(str(entry["file_name"]), path, split, pictures, folder)
+                if image is None:
+                    what = f"is listed in {path}, but is missing or there twice"
+                    listing.error(Path(str(entry["file_name"])), what, "Put one such image there.")
+                    continue
                 if labelled_by.setdefault(image, path) != path:
                     raise UserError(
                         f"{labelled_by[image]} and {path} both label {image.name}. "
-                        f"Choose one, as in data.masks={path.name}"
+                        f"Choose one, as in {override('masks', path.name)}"
                     )
-                name = image.relative_to(root).with_suffix("").as_posix()
-                listing.add(_split(path.relative_to(root)), Sample(name, image, mask))
+                size = int(entry["height"]), int(entry["width"])
+                mask = Annotations(path, size, json.dumps(objects[str(entry["id"])]))
+                listing.add(split, Sample(folder.name_of(image), image, mask))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
+        lack = (
+            f"an entry has no {error}" if isinstance(error, KeyError) else "an entry is malformed"
+        )
         raise UserError(
-            f"{shortlist(documents)} is not whole COCO JSON ({error!r}). Export it again."
+            f"{shortlist(documents)} is not whole COCO JSON: {lack}. Export it again."
         ) from None
-    listing.classes = [MaskClass(name, (i,)) for i, name in enumerate(names.values())]
+    listing.classes = in_id_order([*names.values()])
+    used = {image.parent for image in labelled_by}
+    for path in folder.pictures:
+        if path not in labelled_by and path.parent in used:
+            listing.warn(path, "is not listed in the COCO file", "Unlisted photos are left out.")
     return listing
 
 
-def _split(relative: Path) -> str:
-    words = [w for w in re.findall("[a-z]+", relative.stem.lower()) if w in SPLIT_NAMES]
-    return split_of(relative) or (SPLIT_NAMES[words[0]] if len(words) == 1 else UNSPLIT)
+def _documents(folder: Folder) -> dict[Path, Any]:
+    paths, chosen = folder.with_suffix(".json"), folder.options.masks
+    if isinstance(chosen, str) and chosen.lower().endswith(".json"):
+        if not (paths := [path for path in paths if path.match(chosen)]):
+            raise UserError(f"data.masks={chosen}: {folder.root} has no such file.")
+    elif chosen or not any(map(_is_coco, folder.documents.values())):
+        return {}
+    documents = ((path, folder.documents.get(path) or read_json(path)) for path in paths)
+    return {path: document for path, document in documents if _is_coco(document)}
+
+
+def _split(path: Path, folder: Folder) -> str:
+    splits = [*filter(None, map(split_named, re.findall("[a-z]+", path.stem.lower())))]
+    return folder.split_of(path) or (splits[0] if len(splits) == 1 else UNSPLIT)
 
 
 def _class_names(documents: list[dict[str, Any]]) -> dict[str, str]:
@@ -106,7 +120,7 @@ def _class_names(documents: list[dict[str, Any]]) -> dict[str, str]:
     parents = {
         class_key(c.get("supercategory")) for c in categories if c.get("supercategory") != c["name"]
     }
-    names = {"background": "background"}
+    names = {BACKGROUND: BACKGROUND}
     for category in categories:
         key = class_key(category["name"])
         if key in used or key not in parents:
@@ -114,16 +128,11 @@ def _class_names(documents: list[dict[str, Any]]) -> dict[str, str]:
     return names
 
 
-def _annotated_images(
-    path: Path,
-    document: dict[str, Any],
-    keys: list[str],
-    pictures: dict[str, list[Path]],
-    listing: Listing,
-) -> list[tuple[Path, Annotations]]:
-    names = {
-        int(category["id"]): class_key(category["name"]) for category in document["categories"]
-    }
+def _objects(
+    path: Path, document: dict[str, Any], keys: list[str], listing: Listing
+) -> dict[str, list[Any]]:
+    """For each image's id, its class ids with their segmentations."""
+    names = {int(entry["id"]): class_key(entry["name"]) for entry in document["categories"]}
     objects = defaultdict(list)
     boxes = 0
     for annotation in document["annotations"]:
@@ -133,48 +142,53 @@ def _annotated_images(
                 f"{path} uses category_id {category}, which its categories lack. Add it."
             )
         if isinstance(shape, list):
-            shape = [polygon for polygon in shape if len(polygon) >= 6]
+            shape = [polygon for polygon in _polygons(shape) if len(polygon) >= 6]
         if shape:
             objects[str(annotation["image_id"])].append([keys.index(names[category]), shape])
         elif not annotation.get("segmentation") and annotation.get("bbox"):
             # An object is somewhere in the box, so those pixels are not known to be background.
-            x, y, w, h = annotation["bbox"]
-            objects[str(annotation["image_id"])].append(
-                [IGNORE, [[x, y, x + w, y, x + w, y + h, x, y + h]]]
-            )
+            box = box_polygon(*annotation["bbox"])
+            objects[str(annotation["image_id"])].append([IGNORE, [box]])
             boxes += 1
     listed = {str(entry["id"]) for entry in document["images"]}
     if orphans := sorted(objects.keys() - listed):
-        listing.error(f"{path} labels image_id {shortlist(orphans)}, which its images lack.")
+        what = f"labels image_id {shortlist(orphans)}, which its images lack"
+        listing.error(path, what, "Export it again.")
     if empty := len(listed - objects.keys()):
-        listing.warn(f"{path} has no object for {empty} images, which count as all background.")
+        listing.warn(path, f"has no object for {empty} images", "They count as all background.")
     if boxes and boxes == len(document["annotations"]):
         raise UserError(f"{path} holds only boxes. Export polygons or masks for segmentation.")
     if boxes:
-        listing.warn(f"{path} has {boxes} objects with only a box. Those boxes are ignored.")
-
-    found = []
-    for entry in document["images"]:
-        image = _find_image(str(entry["file_name"]), path, pictures)
-        if image is None:
-            listing.error(f"{path} lists {entry['file_name']}, which is missing or there twice.")
-            continue
-        size = int(entry["height"]), int(entry["width"])
-        found.append((image, Annotations(path, size, json.dumps(objects[str(entry["id"])]))))
-    return found
+        listing.warn(path, f"has {boxes} objects with only a box", "Those boxes are ignored.")
+    return objects
 
 
-def _find_image(file_name: str, annotations: Path, pictures: dict[str, list[Path]]) -> Path | None:
+def _polygons(nested: list[Any]) -> list[list[Any]]:
+    """Flat lists of x and y, however deep a tool nested them, and whether or not in pairs."""
+    if not any(isinstance(item, list) for item in nested):
+        return [nested]
+    parts = [polygon for item in nested for polygon in _polygons(item)]
+    if all(len(part) == 2 for part in parts):
+        return [[number for point in parts for number in point]]
+    return parts
+
+
+def _find_image(
+    file_name: str, annotations: Path, split: str, pictures: dict[str, list[Path]], folder: Folder
+) -> Path | None:
     """The picture of that name; among several, the best match by folders, then by split."""
     wanted = PureWindowsPath(file_name)
-    split = _split(Path(annotations.parent.name, annotations.name))
+    found = pictures.get(fold(wanted.stem)) or pictures.get(fold(wanted.name), [])
 
-    def closeness(path: Path) -> tuple[bool, bool, bool]:
-        ends_alike = fold(path.as_posix()).endswith("/" + fold(wanted.as_posix()))
-        same_split = bool(split) and split_of(Path(*path.parts[-3:])) == split
-        return ends_alike, path.is_relative_to(annotations.parent), same_split
+    def closeness(path: Path) -> tuple[bool, ...]:
+        return (
+            fold(path.name) == fold(wanted.name),  # else it was converted to another format
+            fold(path.as_posix()).endswith("/" + fold(wanted.as_posix())),
+            path.is_relative_to(annotations.parent),
+            bool(split) and folder.split_of(path) == split,
+        )
 
-    ranked = sorted(pictures.get(fold(wanted.name), []), key=closeness, reverse=True)
+    ranked = sorted(found, key=closeness, reverse=True) if len(found) > 1 else found
     if not ranked or (len(ranked) > 1 and closeness(ranked[0]) == closeness(ranked[1])):
         return None
     return ranked[0]

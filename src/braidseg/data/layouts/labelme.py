@@ -3,23 +3,30 @@
 import base64
 import io
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
+from braidseg.data.classes import BACKGROUND, class_key, class_name, in_id_order
+from braidseg.data.drawing import check_coordinates
 from braidseg.data.layouts import class_lists
-from braidseg.data.layouts.pairing import fold, split_of
-from braidseg.data.listing import Listing, MaskClass, Sample
-from braidseg.data.masks import RawMask, check_coordinates
-from braidseg.errors import UserError, first_line
+from braidseg.data.likeness import COPY_DISTANCE, DECODED_SIDE, Pictures, thumbnail
+from braidseg.data.listing import Folder, Listing, Sample
+from braidseg.data.masks import RawMask
+from braidseg.data.memo import remembered, stamp
+from braidseg.data.names import fold
+from braidseg.data.problems import Problem
+from braidseg.errors import FileError, UserError, first_line, shortlist
 from braidseg.files import atomic, cache_dir, file_hash, json_hash, read_json
-from braidseg.images import MAX_PIXELS, is_image
-from braidseg.labels import IGNORE
+from braidseg.images import MAX_PIXELS, read_rgb
+from braidseg.labels import IGNORE, MAX_CLASSES
 
-BACKGROUND, IGNORED = "_background_", "__ignore__"
+IGNORED = class_lists.UNLABELLED
+SAVE_AGAIN = "Save it again in Labelme."
 LINE_WIDTH, POINT_RADIUS = 10, 5
 
 
@@ -28,6 +35,10 @@ class Shapes:
     path: Path
     names: tuple[str, ...]  # folded, in id order
 
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return (self.path,)
+
     def read(self) -> RawMask:
         document = read_json(self.path)
         ids = {name: i for i, name in enumerate(self.names)} | {IGNORED: IGNORE}
@@ -35,17 +46,17 @@ class Shapes:
             size = int(document["imageWidth"]), int(document["imageHeight"])
             if size[0] * size[1] > MAX_PIXELS:
                 raise ValueError("its image is too large")
-            canvas = Image.new("L", size, ids[BACKGROUND])
+            canvas = Image.new("L", size, 0)
             for shape in document["shapes"]:
-                _paint(canvas, shape, ids[_key(shape["label"])])
+                _paint(canvas, shape, ids[class_key(shape["label"])])
         except (KeyError, TypeError, ValueError, IndexError, OSError) as error:
-            raise UserError(
-                f"{self.path} cannot be drawn ({first_line(error)}). Save it again in Labelme."
-            ) from None
+            what = f"cannot be drawn ({first_line(error)})"
+            raise FileError(self.path, what, SAVE_AGAIN) from None
         return RawMask(np.asarray(canvas))
 
     def fingerprint(self) -> str:
-        return json_hash([file_hash(self.path), self.names])
+        # Stored runs hold this hash, with Labelme's own name for the background in it.
+        return json_hash([file_hash(self.path), ["_background_", *self.names[1:]]])
 
 
 def _paint(canvas: Image.Image, shape: dict[str, Any], value: int) -> None:
@@ -53,7 +64,7 @@ def _paint(canvas: Image.Image, shape: dict[str, Any], value: int) -> None:
     points = [(float(x), float(y)) for x, y in shape["points"]]
     check_coordinates(points)
     match shape.get("shape_type") or "polygon":
-        case "polygon" | "oriented_rectangle":
+        case "polygon" | "oriented_rectangle" | "rotation" | "quadrilateral":
             if len(points) > 2:  # a slip of the mouse leaves polygons with no area
                 draw.polygon(points, fill=value, outline=value)
         case "rectangle":
@@ -72,79 +83,131 @@ def _paint(canvas: Image.Image, shape: dict[str, Any], value: int) -> None:
             raise ValueError(f"unknown shape_type {kind}")
 
 
-def _key(label: object) -> str:
-    key = class_lists.class_key(label)
-    return BACKGROUND if key == "background" else key
-
-
-def is_labelme(document: Any) -> bool:
+def _is_labelme(document: Any) -> bool:
     return isinstance(document, dict) and isinstance(document.get("shapes"), list)
 
 
-def read(root: Path, files: list[Path], annotations: list[Path]) -> Listing:
+def read(folder: Folder) -> Listing | None:
+    chosen, paths = folder.options.masks, folder.with_suffix(".json")
+    if isinstance(chosen, str) and chosen.lower().endswith(".json"):
+        paths = [path for path in paths if path.match(chosen)]
+    elif chosen:
+        return None
+    if not paths or not any(map(_is_labelme, folder.documents.values())):
+        return None
     listing = Listing("labelme", ignored=(IGNORE,))
-    pictures = {fold(str(path)): path for path in files if is_image(path)}
-    by_stem = {fold(str(path.with_suffix(""))): path for path in pictures.values()}
     used: dict[str, tuple[str, Path]] = {}  # a label's key: its spelling, and where it first is
-    images = {}
-    for path in annotations:
+    named = {}
+    for path in paths:
         try:
-            document = read_json(path)
-            if is_labelme(document):
-                images[path] = _find_image(path, document, by_stem)
+            if _is_labelme(document := read_json(path)):
                 for label in (shape["label"] for shape in document["shapes"]):
-                    used.setdefault(_key(label), (class_lists.class_name(label), path))
+                    used.setdefault(class_key(label), (class_name(label), path))
+                named[path] = PureWindowsPath(str(document.get("imagePath")))
         except UserError as error:
-            listing.error(str(error))
+            listing.problems.append(Problem.of(error))
         except (KeyError, TypeError, ValueError):
-            listing.error(f"{path} has a broken shape, label or image. Save it again in Labelme.")
+            listing.error(path, "has a broken shape or label", SAVE_AGAIN)
 
-    names = _class_names(files, used, listing)
-    listing.classes = [MaskClass(name, (i,)) for i, name in enumerate(names.values())]
+    names = _class_names(folder, used, listing)
+    listing.classes = in_id_order([*names.values()])
+    images = _images(named, folder, listing)
     for path, image in images.items():
-        name = path.relative_to(root).with_suffix("")
-        listing.add(split_of(name), Sample(name.as_posix(), image, Shapes(path, tuple(names))))
+        sample = Sample(folder.name_of(path), image, Shapes(path, tuple(names)))
+        listing.add(folder.split_of(path), sample)
     folders = {image.parent for image in images.values()}
-    for picture in sorted(set(pictures.values()) - set(images.values())):
+    for picture in sorted(set(folder.pictures) - set(images.values())):
         if picture.parent in folders:
-            listing.warn(
-                f"{picture} has no JSON file, and is left out. Save one in Labelme to use it."
-            )
+            fix = "It is left out; save one in Labelme to use it."
+            listing.warn(picture, "has no JSON file that was drawn on it", fix)
     return listing
 
 
 def _class_names(
-    files: list[Path], used: dict[str, tuple[str, Path]], listing: Listing
+    folder: Folder, used: dict[str, tuple[str, Path]], listing: Listing
 ) -> dict[str, str]:
     """Key to name, in id order: the class list's if there is one, then any others."""
-    lists = class_lists.find(files, class_lists.NAME_LISTS)
+    lists = folder.named(*class_lists.NAME_LISTS)
     listed = [entry.name for entry in class_lists.read_names(lists[0])] if lists else []
-    names = {BACKGROUND: "background"}
-    names |= {_key(name): name for name in listed if _key(name) not in (BACKGROUND, IGNORED)}
-    for key, (label, path) in sorted(used.items()):
-        if key not in names and key != IGNORED:
-            if lists:
-                listing.warn(
-                    f"{path} uses the label {label!r}, which {lists[0].name} lacks: it becomes a "
-                    "class of its own. Correct it if it is a slip."
-                )
-            names[key] = label
+    names = {BACKGROUND: BACKGROUND}
+    names |= {class_key(n): n for n in listed if class_key(n) not in (BACKGROUND, IGNORED)}
+    unlisted = {key: place for key, place in sorted(used.items()) if key not in (*names, IGNORED)}
+    if lists and unlisted:
+        labels = shortlist(f"{label!r} (in {path.name})" for label, path in unlisted.values())
+        fix = "Each becomes a class of its own; correct any that is a slip."
+        listing.warn(lists[0], f"lacks {len(unlisted)} of the labels in use: {labels}", fix)
+    names |= {key: label for key, (label, _) in unlisted.items()}
+    if len(names) > MAX_CLASSES:
+        raise UserError(f"{folder.root} has {len(names)} labels; the limit is {MAX_CLASSES}.")
     return names
 
 
-def _find_image(path: Path, document: dict[str, Any], by_stem: dict[str, Path]) -> Path:
-    # People rename pairs of files, which leaves imagePath pointing at nothing or at another image.
-    named = path.parent / PureWindowsPath(str(document.get("imagePath"))).as_posix()
-    if named.is_file() and named.stem == path.stem:
-        return named
-    if beside := by_stem.get(fold(str(path.with_suffix("")))):
-        return beside
-    if document.get("imageData"):
-        embedded = cache_dir("labelme") / f"{json_hash(document['imageData'])}.image"
-        if not embedded.exists():
-            with atomic(embedded) as temporary:
-                temporary.write_bytes(base64.b64decode(document["imageData"]))
-        return embedded
-    if named.is_file():
-        return named
-    raise UserError(f"{path} labels {named}, which is missing. Put the image beside it.")
+def _images(
+    named: dict[Path, PureWindowsPath], folder: Folder, listing: Listing
+) -> dict[Path, Path]:
+    """The picture that each file was drawn on. A copy of it inside the file has the last word."""
+    by_stem = {fold(str(path.with_suffix(""))): path for path in folder.pictures}
+    candidates = {}
+    for path, name in named.items():
+        target = Path(os.path.normpath(path.parent / name.as_posix()))
+        places = [
+            by_stem.get(fold(str(path.with_suffix("")))),
+            target if target.is_file() else None,
+        ]
+        # People rename pairs of files, which leaves imagePath pointing at nothing or elsewhere.
+        places = places[::-1] if name.stem == path.stem else places
+        candidates[path] = list(dict.fromkeys(filter(None, places)))
+    keys = {path: stamp([path, *found]) for path, found in candidates.items()}
+    verdicts = remembered(
+        "Matching", folder.root, keys, lambda p: _which_is_inside(p, candidates[p])
+    )
+
+    images = {}
+    for path, found in candidates.items():
+        if (verdict := verdicts[path]) is not None:
+            images[path] = found[verdict] if verdict < len(found) else _unpacked(path)
+            if found and verdict:
+                what = f"was drawn on another picture than {found[0].name}"
+                listing.warn(path, what, "The picture inside the JSON is used.")
+        elif not found:
+            listing.error(
+                path, f"labels {named[path]}, which is missing", "Put the image beside it."
+            )
+        elif (
+            len(found) > 1
+            and named[path].stem != path.stem
+            and found[1].with_suffix(".json") not in named
+        ):
+            what = f"is named after {found[0].name}, but says that it labels {found[1].name}"
+            listing.error(path, what, "Rename it, or correct its imagePath.")
+        else:
+            images[path] = found[0]
+    return images
+
+
+def _which_is_inside(path: Path, candidates: list[Path]) -> int | None:
+    """The candidate's place; one past the last if it is none of them; None if none is inside."""
+    try:
+        inside = base64.b64decode(read_json(path).get("imageData") or "")
+        if not inside:
+            return None
+        for place, candidate in enumerate(candidates):
+            if candidate.read_bytes() == inside:
+                return place
+        with Image.open(io.BytesIO(inside)) as image:
+            image.draft(None, (DECODED_SIDE, DECODED_SIDE))
+            own = thumbnail(np.array(ImageOps.exif_transpose(image).convert("RGB")))
+        pictures = Pictures([own, *(thumbnail(read_rgb(c, DECODED_SIDE)) for c in candidates)])
+    except (UserError, OSError, ValueError, TypeError):  # a broken file is the survey's to report
+        return None
+    distances = pictures.distance([0] * len(candidates), [*range(1, len(pictures))])
+    return int(np.append(distances, 2 * COPY_DISTANCE).argmin())
+
+
+def _unpacked(path: Path) -> Path:
+    inside = read_json(path)["imageData"]
+    image = cache_dir("labelme") / f"{json_hash(inside)}.image"
+    if not image.exists():
+        with atomic(image) as temporary:
+            temporary.write_bytes(base64.b64decode(inside))
+    return image

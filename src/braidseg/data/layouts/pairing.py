@@ -1,189 +1,155 @@
-"""Telling images from masks, and which belongs to which, from their paths alone."""
+"""Which mask belongs to which photo: the two share the part of their paths that varies."""
 
-import re
-import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from braidseg.data.listing import SPLIT_NAMES, UNSPLIT, Listing, MaskFile, Sample
-from braidseg.data.options import DataOptions
-from braidseg.errors import UserError, shortlist
+from braidseg.data.names import FolderNames, fold, split_named, tokens
 
-IMAGE_WORDS = {
-    "image", "images", "img", "imgs", "jpegimages", "photo", "photos", "picture", "pictures",
-    "frames", "rgb", "input", "inputs", "original", "originals", "sat",
-}  # fmt: skip
-MASK_WORDS = {
-    "mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann", "gt",
-    "groundtruth", "truth", "seg", "segmentation", "segmentations", "segmentationclass",
-    "target", "targets", "trimaps",
-}  # fmt: skip
-SPLIT_WORDS = {"set", "data", "dataset", "split", "folder", "dir", "files", "samples"}
-_MASK_TAG = "|".join(sorted(MASK_WORDS))
-_MASK_STEM = re.compile(
-    rf"(.+)[-_. ](?:{_MASK_TAG})|(?:{_MASK_TAG})[-_. ]?([\d_-].*)|(?:{_MASK_TAG})[-_. ](.+)"
-)
-_IMAGE_TAG = "|".join(sorted(IMAGE_WORDS, key=len, reverse=True))
+Tokens = tuple[str, ...]
+Tag = tuple[Tokens, Tokens]  # what a mask's name has before and after its photo's
 
-
-def fold(text: str) -> str:
-    """Makes names equal that differ in case, or in how macOS stores accents."""
-    return unicodedata.normalize("NFC", text).casefold()
-
-
-def without_mask_tag(stem: str) -> str | None:
-    """`a` for `a_mask` or `mask_a`; None if the stem has no such tag."""
-    match = _MASK_STEM.fullmatch(fold(stem))
-    return match[match.lastindex or 0].lstrip("_-") if match else None
-
-
-def _bare_stems(stem: str) -> list[str]:
-    """An image's stem, then without a tag at its end, then without one at its start."""
-    tags = (rf"[-_. ](?:{_IMAGE_TAG})$", rf"^(?:{_IMAGE_TAG})[-_. ]?")
-    return [stem, *(re.sub(tag, "", stem) for tag in tags)]
-
-
-def _words(folder: str) -> list[str]:
-    spaced = re.sub(
-        r"^(train|val|test)(?=[a-z]*(annot|image|mask|label))(ing|idation|id)?",
-        r"\1 ",
-        fold(folder),
-    )
-    return re.findall(r"[^\W\d_]+", spaced)
-
-
-def split_of(relative: Path) -> str:
-    """The split that a file's folders name, the innermost first."""
-    for folder in reversed(relative.parent.parts):
-        words = [word for word in _words(folder) if word not in IMAGE_WORDS | MASK_WORDS]
-        if words and words[0] in SPLIT_NAMES and set(words[1:]) <= SPLIT_WORDS:
-            return SPLIT_NAMES[words[0]]
-    return UNSPLIT
+CONSTANT = 0.8  # a word in this share of a folder's names does not tell its photos apart
+LEAST_VOTES = 3
 
 
 @dataclass(frozen=True)
-class _File:
-    path: Path
-    split: str
-    role: str  # "image" or "mask"
-    source: str  # the folder or tag that gave it this role
-    folders: tuple[str, ...]  # those that name neither a role nor a split
-    stem: str
+class Match:
+    mask: Path
+    photos: list[Path]  # several, if they fit equally well
+    source: tuple[Tokens, Tag]  # the same for all masks of one kind: own folders, and a tag
 
 
-def _describe(path: Path, root: Path, options: DataOptions) -> _File:
-    relative = path.relative_to(root)
-    role, source, folders = "image", "", []
-    for folder in relative.parent.parts:
-        words = set(_words(folder))
-        if _is_folder(folder, options.masks) or (
-            words & MASK_WORDS and not _is_folder(folder, options.images)
-        ):
-            role, source = "mask", folder
-        elif _is_folder(folder, options.images) or words & IMAGE_WORDS:
-            role, source = "image", folder
-        elif not split_of(Path(folder, "_")):
-            folders.append(fold(folder))
-    return _File(path, split_of(relative), role, source, tuple(folders), fold(path.stem))
+class _Option(NamedTuple):
+    tag: Tag
+    is_whole: bool  # the photo's whole name is in the mask's
+    length: int
+    photos: list[Path]
 
 
-def _is_folder(folder: str, chosen: str | None) -> bool:
-    return chosen is not None and _kind(folder) == _kind(Path(chosen).name)
+class Pairing:
+    """For relative paths. A folder that both sides have, such as a scene's, is a place."""
 
-
-def _kind(folder: str) -> str:
-    """`train_masks` and `val_masks` are one kind of folder; `masks` and `masks_v2` are two."""
-    return re.sub(
-        r"^(train|val|test)(ing|idation|id)?[-_ ]?|[-_ ](train|val|test)(ing|idation|id)?$",
-        "",
-        fold(folder),
-    )
-
-
-def _one_source(files: list[_File], key: str, chosen: str | None, root: Path) -> list[_File]:
-    """Keeps the files of the one kind of folder that holds the images, or the masks."""
-    if chosen is not None:
-        kept = [file for file in files if _is_folder(file.source, chosen)]
-        if not kept:
-            raise UserError(f"data.{key}={chosen}: {root} has no such folder with pictures in it.")
-        return kept
-    sources = {_kind(file.source): file.source for file in files if file.source}
-    if len(sources) > 1:
-        names = sorted(sources.values())
-        raise UserError(
-            f"{root} has several folders that could hold the {key}: {shortlist(names)}. "
-            f"Choose one, as in data.{key}={names[0]}"
-        )
-    return files
-
-
-def pair(pictures: list[Path], root: Path, options: DataOptions, listing: Listing) -> None:
-    """Adds every image that has one mask to `listing`, and a problem for every other picture."""
-    files = [_describe(path, root, options) for path in pictures]
-    images, masks = _by_folder(files)
-    images = _one_source(images, "images", options.images, root)
-    masks = _one_source(masks, "masks", options.masks, root)
-    if masks and not images:
-        raise UserError(
-            f"{root} holds {len(masks)} masks but no images. Add them in a folder named images."
-        )
-    if not masks:
-        return
-
-    by_stem = defaultdict(list)
-    for mask in masks:
-        for stem in {
-            mask.stem,
-            without_mask_tag(mask.stem),
-            re.sub("_[lp]$", "", mask.stem),
-            Path(mask.stem).stem if Path(mask.stem).suffix in (".jpg", ".jpeg", ".png") else None,
-        }:
-            by_stem[mask.split, mask.folders, stem].append(mask.path)
-    owners: dict[Path, Path] = {}
-    in_image_folder = any(image.source for image in images)
-    for image in images:
-        stems = _bare_stems(image.stem)
-        found = next(
-            filter(None, (by_stem.get((image.split, image.folders, s)) for s in stems)), []
-        )
-        if len(found) == 1 and found[0] not in owners:
-            owners[found[0]] = image.path
-            name = image.path.relative_to(root).with_suffix("").as_posix()
-            listing.add(image.split, Sample(name, image.path, MaskFile(found[0])))
-        elif len(found) == 1:
-            listing.error(
-                f"{owners[found[0]]} and {image.path} share the mask {found[0]}. Rename one."
+    def __init__(self, photos: list[Path], masks: list[Path]) -> None:
+        self.masks = masks
+        self.names = FolderNames([*photos, *masks])
+        self.folders = {
+            parts: (self.names.split(path), *self.names.kinds(path))
+            for parts, path in {path.parts[:-1]: path for path in (*photos, *masks)}.items()
+        }
+        self.shared = set.intersection(
+            *(
+                {f for path in side for f in self.folders[path.parts[:-1]]}
+                for side in (photos, masks)
             )
-        elif found:
-            listing.error(f"{image.path} has several masks: {shortlist(found)}. Keep one.")
-        elif in_image_folder and not image.source:
-            listing.warn(f"{image.path} lies outside the image folder, and is left out.")
-        elif image.split == "test" and not any(mask.split == "test" for mask in masks):
-            listing.add(
-                "test",
-                Sample(image.path.relative_to(root).with_suffix("").as_posix(), image.path, None),
+        ) - {""}
+        self.by_whole = self._index({photo: tokens(photo.stem) for photo in photos})
+        sources = defaultdict(list)
+        for photo in photos:
+            sources[self.own_folders(photo)].append(photo)
+        self.by_core = self._index({p: c for files in sources.values() for p, c in _cores(files)})
+        self.core_words = {token for core in self.by_core for token in core}
+        self.lengths = {len(name) for name in self.by_whole}, {len(core) for core in self.by_core}
+
+    def own_folders(self, path: Path) -> Tokens:
+        """Those that tell its kind, such as `images` or `expert`."""
+        return tuple(f for f in self.folders[path.parts[:-1]][1:] if f not in self.shared)
+
+    def matches(self) -> list[Match]:
+        sources = defaultdict(list)
+        for mask in self.masks:
+            sources[self.own_folders(mask)].append(mask)
+        return [match for masks in sources.values() for match in self._match_all(masks)]
+
+    def _match_all(self, masks: list[Path]) -> Iterator[Match]:
+        """A name may fit in several ways. The way that fits the most masks is the true one."""
+        options = {mask: list(self._holding_whole(mask)) for mask in masks}
+        if 2 * sum(len({o.tag for o in found}) > 0 for found in options.values()) < len(masks):
+            options = {mask: [*options[mask], *self._holding_core(mask)] for mask in masks}
+        votes = Counter(tag for found in options.values() for tag in {o.tag for o in found})
+        for mask, found in options.items():
+            if not found:
+                continue
+            best = max(
+                found, key=lambda option: (votes[option.tag], option.is_whole, option.length)
             )
-        else:
-            listing.error(f"{image.path} has no mask. Add one with the same name, or remove it.")
-    for mask in masks:
-        if mask.path not in owners:
-            listing.warn(f"{mask.path} belongs to no image, and is left out.")
+            is_plain = best.is_whole and not any(map(str.isdigit, sum(best.tag, ())))
+            if is_plain or votes[best.tag] >= min(LEAST_VOTES, len(masks) * 0.6):
+                yield Match(mask, _closest(mask, best.photos), (self.own_folders(mask), best.tag))
+
+    def _holding_whole(self, mask: Path) -> Iterator[_Option]:
+        name = tokens(mask.stem)
+        if photos := self._find(self.by_whole, name, mask):
+            yield _Option(((), ()), True, len(name), photos)
+            return
+        for start, end in _runs(len(name), self.lengths[0]):
+            if photos := self._find(self.by_whole, name[start:end], mask):
+                yield _Option((name[:start], name[end:]), True, end - start, photos)
+
+    def _holding_core(self, mask: Path) -> Iterator[_Option]:
+        name = tuple(map(_unpadded, tokens(mask.stem)))
+        places = [i for i, t in enumerate(name) if t.isdigit() or t in self.core_words]
+        for start, end in _runs(len(places), self.lengths[1]):
+            kept = places[start:end]
+            if photos := self._find(self.by_core, tuple(name[i] for i in kept), mask):
+                first = kept[0] if kept else 0
+                after = tuple(t for i, t in enumerate(name) if i >= first and i not in kept)
+                yield _Option((name[:first], after), False, end - start, photos)
+
+    def _place(self, path: Path) -> Tokens:
+        return tuple(dict.fromkeys(f for f in self.folders[path.parts[:-1]] if f in self.shared))
+
+    def _index(self, keys: dict[Path, Tokens]) -> dict[Tokens, dict[Tokens, list[Path]]]:
+        index: dict[Tokens, dict[Tokens, list[Path]]] = {}
+        for photo, key in keys.items():
+            index.setdefault(key, {}).setdefault(self._place(photo), []).append(photo)
+        return index
+
+    def _find(
+        self, index: dict[Tokens, dict[Tokens, list[Path]]], key: Tokens, mask: Path
+    ) -> list[Path]:
+        """The photos in the mask's own place, or else in one that does not contradict it."""
+        if not (places := index.get(key)):
+            return []
+        place = self._place(mask)
+        return places.get(place) or [
+            photo
+            for other, photos in places.items()
+            if set(other) <= set(place) or set(place) <= set(other)
+            for photo in photos
+        ]
 
 
-def _by_folder(files: list[_File]) -> tuple[list[_File], list[_File]]:
-    """Images and masks: by their folders if those tell, else by a tag, else PNG beside JPEG."""
-    images = [file for file in files if file.role == "image"]
-    masks = [file for file in files if file.role == "mask"]
-    if images and masks:
-        return images, masks
-    masks = [file for file in files if without_mask_tag(file.stem)]
-    if not masks:
-        jpegs = (f for f in files if f.path.suffix.lower() in (".jpg", ".jpeg"))
-        photos = {(f.path.parent, f.stem) for f in jpegs}
-        pngs = (f for f in files if f.path.suffix.lower() == ".png")
-        masks = [f for f in pngs if (f.path.parent, f.stem) in photos]
-    if not masks:
-        return images, [file for file in files if file.role == "mask"]
-    taken = set(masks)
-    return [file for file in files if file not in taken], masks
+def _cores(photos: list[Path]) -> Iterator[tuple[Path, Tokens]]:
+    """Each name without the words that all have, and the numbers that all begin or end with."""
+    names = [tuple(map(_unpadded, tokens(photo.stem))) for photo in photos]
+    uses = Counter(token for name in names for token in set(name) if not token.isdigit())
+    constant = {word for word, n in uses.items() if n > CONSTANT * len(names) or split_named(word)}
+    cores = [tuple(token for token in name if token not in constant) for name in names]
+    for end, rest in ((-1, slice(-1)), (0, slice(1, None))):
+        while all(len(core) > 1 and core[end] == cores[0][end] for core in cores):
+            cores = [core[rest] for core in cores]
+    return zip(photos, cores, strict=True)
+
+
+def _unpadded(token: str) -> str:
+    return token.lstrip("0") or "0" if token.isdigit() else token
+
+
+def _runs(count: int, lengths: set[int]) -> Iterator[tuple[int, int]]:
+    return ((start, start + n) for n in sorted(lengths) for start in range(count - n + 1))
+
+
+def _closest(mask: Path, photos: list[Path]) -> list[Path]:
+    """Of photos that fit by name, those whose paths have the most in common with the mask's."""
+    if len(photos) == 1:
+        return photos
+
+    def parts(path: Path) -> Counter[str]:
+        return Counter([fold(path.stem), *tokens(" ".join(path.with_suffix("").parts))])
+
+    own = parts(mask)
+    shared = [(own & parts(photo)).total() for photo in photos]
+    return [photo for photo, count in zip(photos, shared, strict=True) if count == max(shared)]

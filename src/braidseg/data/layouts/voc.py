@@ -1,11 +1,15 @@
 """PASCAL VOC 2012 (Everingham et al.), with SBD's extra masks where they are present."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
-from braidseg.data.layouts import class_lists
-from braidseg.data.listing import SPLITS, Listing, MaskClass, MaskFile, Sample
+from braidseg.data.layouts import class_lists, folders
+from braidseg.data.listing import Folder, Listing, MaskClass, MaskFile, Sample
+from braidseg.data.names import SPLITS
+from braidseg.data.problems import Problem
 from braidseg.files import read_lines
+from braidseg.images import is_image
 from braidseg.labels import IGNORE, Colour
 
 NAMES = (
@@ -26,47 +30,52 @@ def _colour(class_id: int) -> Colour:
 CLASSES = [MaskClass(name, (i,), _colour(i)) for i, name in enumerate(NAMES)]
 
 
-def read(root: Path) -> Listing | None:
-    for base in (root / "VOCdevkit" / "VOC2012", root / "VOC2012", root):
-        if (base / "JPEGImages").is_dir() and (base / "ImageSets" / "Segmentation").is_dir():
-            return _named(_read(base), base, sorted({*root.iterdir(), *base.iterdir()}))
-    return None
+MASK_FOLDERS = ("SegmentationClass", "SegmentationClassPNG", "SegmentationClassAug")
 
 
-def _named(listing: Listing, base: Path, files: list[Path]) -> Listing:
-    """People also keep data of their own in VOC's folders."""
-    own = class_lists.read_any(files)
+def read(folder: Folder) -> Listing | None:
+    if not (images := folder.folder_named("JPEGImages")):
+        return None
+    masks = {name: folder.pictures_in(images.with_name(name)) for name in MASK_FOLDERS}
+    if not any(masks.values()):
+        return None
+    base = images.parent
+    if not (base / "ImageSets" / "Segmentation").is_dir():  # as Labelme's converter leaves it
+        chosen = {"images": images.name, "masks": next(name for name in masks if masks[name])}
+        return folders.read(replace(folder, options=folder.options.model_copy(update=chosen)))
+    listing = _read(base, folder.pictures_in(images), masks)
+
+    # People also keep data of their own in VOC's folders.
+    lists = [path for path in folder.files if base.is_relative_to(path.parent)]
+    own = class_lists.read_any(lists)[1]
     if own and not set(NAMES[1:]) <= {entry.name for entry in own}:
         listing.layout = "pascal-folders"
-        listing.use_class_list(own)
+        class_lists.apply(lists, listing)
     elif not all(re.fullmatch(r"\d{4}_\d{6}", sample.name) for sample in listing.samples):
-        listing.warn(
-            f"{base} has PASCAL VOC's folders, so it gets VOC's 21 classes. If yours are others, "
-            "list them in a classes.txt there."
-        )
+        what = f"{base} has PASCAL VOC's folders, so it gets VOC's 21 classes"
+        fix = "If yours are others, list them in a classes.txt there."
+        listing.problems.append(Problem(what, fix, "warning"))
     return listing
 
 
-def _read(base: Path) -> Listing:
+def _read(base: Path, images: dict[str, Path], masks: dict[str, dict[str, Path]]) -> Listing:
     listing = Listing("voc", classes=CLASSES, ignored=(IGNORE,))
     ids = {split: _ids(base / "ImageSets" / "Segmentation" / f"{split}.txt") for split in SPLITS}
-    extra = {path.stem for path in (base / "SegmentationClassAug").glob("[!.]*.png")}
     # SBD holds many of val's images.
-    ids["train"] |= extra - ids["val"] - ids["test"]
+    ids["train"] |= masks["SegmentationClassAug"].keys() - ids["val"] - ids["test"]
     for split in SPLITS:
         for name in sorted(ids[split]):
-            image = base / "JPEGImages" / f"{name}.jpg"
-            folders = ("SegmentationClass", "SegmentationClassAug")
-            masks = [base / folder / f"{name}.png" for folder in folders]
-            mask = next((MaskFile(path) for path in masks if path.is_file()), None)
-            if image.is_file() and (mask or split == "test"):
-                listing.add(split, Sample(name, image, mask))
+            mask = next((MaskFile(found[name]) for found in masks.values() if name in found), None)
+            if name in images and (mask or split == "test"):
+                listing.add(split, Sample(name, images[name], mask))
             elif split != "test":  # the test images are a separate download
-                missing = masks[0] if image.is_file() else image
-                listing.error(f"{missing} is missing, but {split} needs it. Unpack VOC again.")
+                missing = base / ("SegmentationClass" if name in images else "JPEGImages") / name
+                fix = "Add it, or take it off the list."
+                listing.error(missing, f"is missing, but {split} needs it", fix)
     return listing
 
 
 def _ids(path: Path) -> set[str]:
     lines = read_lines(path) if path.is_file() else []
-    return {Path(line.split()[0]).stem for line in lines}
+    names = (Path(line.split()[0]) for line in lines)
+    return {name.stem if is_image(name) else name.name for name in names}
