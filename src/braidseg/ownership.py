@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 from braidseg.errors import UserError, first_line
 from braidseg.files import PARTIAL, file_hash, flush_to_disk
 
-LEDGER = ".braidseg-outputs"
+LEDGER, LEDGER_VERSION = ".braidseg-outputs", 1
 # What version 0.1 kept instead.
 OLD_PREDICT_LEDGER, OLD_REPORT_LEDGER = ".braidseg-predictions", ".braidseg-report"
 LONE_FILE = "file"  # the source of whatever OutputFile writes
@@ -257,7 +257,11 @@ class OutputFolder:
                 self._connection = sqlite3.connect(
                     path, WAIT_SECONDS, isolation_level=None, check_same_thread=False
                 )
-                self._connection.executescript(SCHEMA)
+                (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+                if version > LEDGER_VERSION:
+                    raise self.refusal(LEDGER, "is from a newer braidseg")
+                stamp = f"PRAGMA user_version = {LEDGER_VERSION};" * (not version)
+                self._connection.executescript(SCHEMA + stamp)
             yield self._connection
         except sqlite3.OperationalError as error:
             raise UserError(f"{self.path} cannot be written to: {error}.") from None

@@ -17,7 +17,8 @@ from braidseg.data.sources import find_root
 from braidseg.errors import UserError
 from braidseg.files import atomic, cache_dir, json_hash
 from braidseg.labels import IGNORED_COLOUR, LabelSet
-from braidseg.overlay import font, legend, paint
+from braidseg.overlay import draw_text, legend, paint
+from braidseg.ownership import OutputFile
 from braidseg.scaling import resize_labels, resize_rgb
 
 SHEET_PICTURES, SHEET_COLUMNS = 20, 5
@@ -28,6 +29,7 @@ def check_dataset(data: str, overrides: dict[str, Any], sheet: Path | None) -> d
     root, options = find_root(data), validated(DataOptions, overrides, "data.")
     if sheet and (sheet.resolve().is_relative_to(root.resolve()) or sheet.suffix != ".jpg"):
         raise UserError(f"--sheet {sheet}: give a .jpg file outside the dataset's folder.")
+    target = OutputFile(sheet, "--sheet") if sheet else None
     try:
         dataset = open_dataset(root, options)
     except UserError as error:
@@ -35,6 +37,9 @@ def check_dataset(data: str, overrides: dict[str, Any], sheet: Path | None) -> d
     if dataset.messages("error"):  # a table of a wrong reading would look like an answer
         return _refusal(dataset.layout, dataset.problems)
     sheet = sheet or cache_dir("sheets") / f"{json_hash(str(root.resolve()))[:8]}.jpg"
+    if drawn := _draw_sheet(dataset):
+        with target.write() if target else atomic(sheet) as temporary:
+            drawn.save(temporary, quality=88)
     return {
         "layout": dataset.layout,
         "classes": list(dataset.labels.names),
@@ -42,7 +47,7 @@ def check_dataset(data: str, overrides: dict[str, Any], sheet: Path | None) -> d
         "held_out": dataset.held_out or None,
         "splits": {split: _summary(dataset, samples) for split, samples in dataset.splits.items()},
         "problems": _listed(dataset.problems),
-        "contact_sheet": str(sheet) if _draw_sheet(dataset, sheet) else None,
+        "contact_sheet": str(sheet) if drawn else None,
     }
 
 
@@ -68,11 +73,11 @@ def _summary(dataset: Dataset, samples: list[Sample]) -> dict[str, Any]:
     }
 
 
-def _draw_sheet(dataset: Dataset, path: Path) -> bool:
+def _draw_sheet(dataset: Dataset) -> Image.Image | None:
     """The image with most of each class, rarest first, then others from all over the dataset."""
     samples = [sample for sample in dataset.facts if sample.mask]
     if not samples or not len(dataset.labels):
-        return False
+        return None
     counts = dataset.pixel_counts(samples)
     richest = [counts[:, c].argmax() for c in counts.sum(0).argsort() if counts[:, c].any()]
     spread = np.linspace(0, len(samples) - 1, SHEET_PICTURES).round().astype(int)
@@ -93,7 +98,5 @@ def _draw_sheet(dataset: Dataset, path: Path) -> bool:
         row, column = divmod(place, SHEET_COLUMNS)
         x, y = column * CELL_WIDTH, len(key) + row * (CELL_HEIGHT + CAPTION)
         sheet.paste(Image.fromarray(paint(resize_rgb(rgb, size), labels, dataset.labels)), (x, y))
-        ImageDraw.Draw(sheet).text((x, y + size[0] + 1), sample.name[:40], "white", font(12))
-    with atomic(path) as temporary:
-        sheet.save(temporary, quality=88)
-    return True
+        draw_text(ImageDraw.Draw(sheet), (x, y + size[0] + CAPTION / 2), sample.name[-40:], 12)
+    return sheet

@@ -16,8 +16,8 @@ from braidseg.data.survey import survey
 from braidseg.errors import UserError
 from braidseg.files import atomic, cache_dir, file_hash, read_json, visible_files, write_json
 from braidseg.images import is_image
-from braidseg.inference.outputs import LEDGER
 from braidseg.inference.video import frame_count, is_video, read_frames
+from braidseg.ownership import holds_results
 from braidseg.run_folder import RunFolder
 
 FRAMES_A_SECOND = 2  # closer frames teach little more, and each costs a pass of the teacher
@@ -59,11 +59,11 @@ def _footage(source: Path, dataset_root: Path) -> list[Path]:
 
     @cache
     def is_ours(folder: Path) -> bool:
-        is_result = RunFolder(folder).exists() or (folder / LEDGER).exists()
-        if is_result or folder.resolve().is_relative_to(root):
+        if RunFolder(folder).exists() or holds_results(folder):
             return True
-        is_report = (folder / "table.tex").exists() and (folder / "figures").is_dir()
-        return is_report or (folder != source and is_ours(folder.parent))
+        return folder.resolve().is_relative_to(root) or (
+            folder != source and is_ours(folder.parent)
+        )
 
     files = (
         [f for f in visible_files(source) if not is_ours(f.parent)] if source.is_dir() else [source]

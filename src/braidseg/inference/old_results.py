@@ -13,9 +13,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from braidseg.depth import FULL_RANGE
 from braidseg.errors import UserError
 from braidseg.files import PARTIAL
-from braidseg.images import open_image, read_rgb
+from braidseg.images import read_raster, read_rgb
 from braidseg.inference.outputs import KINDS, Input
 from braidseg.inference.video import read_frames
 from braidseg.labels import LabelSet
@@ -74,12 +75,14 @@ def _pictures(item: Input, path: Path) -> Iterator[np.ndarray]:
     if item.is_video:
         yield from (frame.rgb for frame in read_frames(path))
     else:
-        yield read_rgb(path)
+        yield read_rgb(path, photo_range=FULL_RANGE)
 
 
 def _is_overlay(stored: np.ndarray, rgb: np.ndarray, mask: Path, is_video: bool) -> bool:
-    with open_image(mask) as image:
-        labels, palette = np.array(image), np.reshape(image.getpalette() or [], (256, 3))
+    raster = read_raster(mask)
+    labels, palette = raster.pixels, raster.palette
+    if palette is None:
+        return False
     height, width = rgb.shape[:2]
     if labels.shape != (height, width) or len(stored) < height or stored.shape[1] < width:
         return False

@@ -13,7 +13,6 @@ from braidseg.errors import UserError
 from braidseg.files import file_hash, visible_files
 from braidseg.images import is_image
 from braidseg.inference.video import is_video
-from braidseg.ownership import LEDGER as LEDGER
 from braidseg.run_folder import RunFolder
 
 MAPS, PICTURES = ("masks", "mattes"), ("overlays", "blurred")

@@ -17,7 +17,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from braidseg.errors import UserError, first_line, say, shortlist
-from braidseg.images import read_rgb
+from braidseg.images import read_raster
 from braidseg.inference.loading import load_segmenter
 from braidseg.inference.matte import blur, soft_alpha
 from braidseg.inference.outputs import PICTURES, Input, find_inputs
@@ -127,11 +127,18 @@ class Predictor:
         return pictures
 
     def _photos(self, inputs: list[Input]) -> None:
+        partly_read: list[str] = []
+
         def decoded() -> Iterator[tuple[Input, np.ndarray]]:
             for item in tqdm(inputs, "Photos", disable=None if inputs else True):
                 with self._reporting(item):
                     self.results.claim(item)
-                    yield item, read_rgb(Path(str(item.source)))
+                    raster = read_raster(Path(str(item.source)))
+                    if raster.unused:
+                        partly_read.append(f"{item} {raster.unused}")
+                    rgb = raster.rgb(self.segmenter.spec.photo_range)
+                    del raster
+                    yield item, rgb
 
         def write(item: Input, rgb: np.ndarray, result: np.ndarray) -> None:
             with self._reporting(item):
@@ -145,6 +152,9 @@ class Predictor:
                     job = submit(write, item, rgb, self._segment(rgb, None))
                     if rgb.size > 3 * OVERLAP_PIXELS:
                         job.result()
+        if partly_read:
+            others = f", and {len(partly_read) - 1} more photos likewise" * (len(partly_read) > 1)
+            say(f"{partly_read[0]}{others}.")
 
     def _video(self, item: Input) -> None:
         self.results.claim(item)

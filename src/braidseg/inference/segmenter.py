@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from braidseg.depth import to_bytes
 from braidseg.errors import UserError
 from braidseg.inference.backends import Backend
 from braidseg.inference.matte import soft_alpha
@@ -17,7 +18,7 @@ MAX_TILE = 1024
 
 
 class Segmenter:
-    """Takes uint8 (H, W, 3) RGB images of any size. Use one from one thread at a time."""
+    """Takes (H, W, 3) RGB images of any size, uint8 or uint16. Use one from one thread at a time."""
 
     def __init__(self, backend: Backend, spec: ModelSpec) -> None:
         self.backend = backend
@@ -29,14 +30,14 @@ class Segmenter:
 
     def __call__(self, rgb: np.ndarray, *, tile: bool = False) -> np.ndarray:
         """Class ids, uint8 (H, W). With `tile`, the image is not scaled but cut into pieces."""
-        rgb = _checked(rgb)
+        rgb = self._checked(rgb)
         if tile:
             return self._tiled(rgb)
         return self.backend.to_labels(self.backend.run(self.scale(rgb)), size_of(rgb))
 
     def scale(self, rgb: np.ndarray) -> np.ndarray:
         """The image at the scale that the model was trained for."""
-        rgb = _checked(rgb)
+        rgb = self._checked(rgb)
         return resize_rgb(rgb, self.spec.input_size.for_image(*size_of(rgb)))
 
     def logits(self, rgb: np.ndarray) -> np.ndarray:
@@ -46,13 +47,23 @@ class Segmenter:
     def matte(self, rgb: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         """float32 (H, W) from 0 to 1: how much of each pixel belongs to the classes."""
         ids = self.spec.labels.ids([classes] if isinstance(classes, str) else classes)
-        return soft_alpha(_checked(rgb), self.logits(rgb), ids)
+        return soft_alpha(self._checked(rgb), self.logits(rgb), ids)
 
     def stream(self, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Class ids for each frame of a video, smoothed over time."""
         smooth = Smoother()
-        for frame in map(_checked, frames):
+        for frame in map(self._checked, frames):
             yield to_labels(smooth(frame, self.logits(frame)), size_of(frame))
+
+    def _checked(self, rgb: np.ndarray) -> np.ndarray:
+        rgb = np.ascontiguousarray(rgb)
+        if rgb.dtype == np.uint16 and rgb.ndim == 3 and rgb.size:
+            rgb = to_bytes(rgb, self.spec.photo_range)
+        if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
+            raise UserError(
+                f"An image must be uint8 RGB of shape (H, W, 3), not {rgb.dtype} {rgb.shape}."
+            )
+        return rgb
 
     def _tiled(self, rgb: np.ndarray) -> np.ndarray:
         input_size = self.spec.input_size
@@ -75,12 +86,3 @@ def _tiles(length: int, tile: int) -> list[tuple[int, int]]:
     starts = [*range(0, length - tile, tile * 3 // 4), max(0, length - tile)]
     overlaps = [0] + [before + tile - start for before, start in pairwise(starts)]
     return [(start, overlap // 2) for start, overlap in zip(starts, overlaps, strict=True)]
-
-
-def _checked(rgb: np.ndarray) -> np.ndarray:
-    rgb = np.ascontiguousarray(rgb)
-    if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
-        raise UserError(
-            f"An image must be uint8 RGB of shape (H, W, 3), not {rgb.dtype} {rgb.shape}."
-        )
-    return rgb

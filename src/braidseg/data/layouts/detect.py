@@ -18,6 +18,8 @@ from braidseg.data.listing import JSON_FILES_TRIED, Folder, Listing, Reader
 from braidseg.data.options import DataOptions
 from braidseg.errors import UserError
 from braidseg.files import read_json, visible_files
+from braidseg.ownership import holds_results
+from braidseg.run_folder import RunFolder
 
 # Layouts with fixed folders, which data.images and data.masks overrule. CVAT's look like VOC's.
 FIXED: tuple[Reader, ...] = (cityscapes.read, cvat.read, voc.read, camvid.read, nnunet.read)
@@ -27,7 +29,7 @@ FREE: tuple[Reader, ...] = (labelme.read, coco.read, ultralytics.read, folders.r
 def list_dataset(root: Path, options: DataOptions) -> Listing:
     if not root.is_dir():
         raise UserError(f"The dataset {root} is not a folder. Check the path (data.root).")
-    folder = Folder(root, visible_files(root), options)
+    folder = Folder(root, _without_results(visible_files(root), root), options)
     for read in FREE if folder.is_chosen else FIXED + FREE:
         if (listing := read(folder)) and (listing.splits or listing.problems):
             return listing
@@ -38,3 +40,11 @@ def list_dataset(root: Path, options: DataOptions) -> Listing:
         f"No labelled images were found in {root}. It should hold photos with masks of like "
         "names, or a COCO, CVAT, Labelme, nnU-Net, Roboflow or YOLO export."
     )
+
+
+def _without_results(files: list[Path], root: Path) -> list[Path]:
+    """Predictions, reports and runs that lie in a dataset's folder are not its labels."""
+    depth = len(root.parts)
+    tops = {path.parts[depth] for path in files if len(path.parts) > depth + 1}
+    ours = {top for top in tops if holds_results(root / top) or RunFolder(root / top).exists()}
+    return [path for path in files if path.parts[depth] not in ours]
