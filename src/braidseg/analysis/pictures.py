@@ -13,7 +13,7 @@ from braidseg.analysis.comparison import Group, Study
 from braidseg.analysis.runs import Run, leaving_out
 from braidseg.analysis.tables import percent
 from braidseg.errors import first_line
-from braidseg.images import open_image
+from braidseg.images import Raster, read_raster
 from braidseg.labels import IGNORE
 from braidseg.run_folder import damaged
 
@@ -23,20 +23,19 @@ RIGHT, WRONG, UNSCORED = (225, 232, 238), (205, 45, 35), (110, 110, 110)
 Row = tuple[str, list[np.ndarray]]
 
 
-def _read(run: Run, split: str, entry: dict[str, Any], part: str, mode: str = "RGB") -> np.ndarray:
-    with open_image(run.folder.samples(split) / f"{entry['file']}-{part}") as image:
-        return np.asarray(image.convert(mode))
+def _read(run: Run, split: str, entry: dict[str, Any], part: str) -> Raster:
+    return read_raster(run.folder.samples(split) / f"{entry['file']}-{part}")
 
 
 def _row(run: Run, split: str, kind: str, part: str) -> list[np.ndarray]:
-    return [_read(run, split, entry, part) for entry in run.samples(split, kind)]
+    return [_read(run, split, entry, part).rgb() for entry in run.samples(split, kind)]
 
 
 def _errors(run: Run, split: str, kind: str) -> list[np.ndarray]:
     maps = []
     for entry in run.samples(split, kind):
         truth, prediction = (
-            _read(run, split, entry, f"{p}.png", "P") for p in ("truth", "prediction")
+            _read(run, split, entry, f"{p}.png").pixels for p in ("truth", "prediction")
         )
         verdicts = np.where(truth == IGNORE, 2, truth != prediction)
         maps.append(np.array([RIGHT, WRONG, UNSCORED], np.uint8)[verdicts])

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import cv2
 import numpy as np
-from PIL import Image
 from pycocotools import mask as coco_mask
 
 from braidseg.data.listing import MaskSource
-from braidseg.data.masks import TRANSPARENT, RawMask, count_values, look_up, read_mask
+from braidseg.data.masks import TRANSPARENT, RawMask, count_values, look_up, read_mask, runs
 from braidseg.errors import FileError
 from braidseg.files import atomic, cache_dir, file_hash, json_hash
 from braidseg.images import read_size
@@ -37,10 +37,10 @@ def draw_objects(objects: Iterable[tuple[int, Any]], size: Size) -> np.ndarray:
 
     Each object costs only the columns that it spans, where decoding it would cost the image.
     """
-    runs = [(value, _run_lengths(shape, size)) for value, shape in objects]
+    encoded = [(value, _run_lengths(shape, size)) for value, shape in objects]
     columns = np.zeros(size[::-1], np.uint8)
     # Neither COCO nor YOLO gives an order, and a small object is lost under a large one.
-    for value, lengths in sorted(runs, key=lambda pair: -int(pair[1][1::2].sum())):
+    for value, lengths in sorted(encoded, key=lambda pair: -int(pair[1][1::2].sum())):
         if lengths.min() < 0 or lengths.sum() > columns.size:
             raise ValueError("run lengths that do not fit their image")
         inner = lengths[1 : len(lengths) // 2 * 2]
@@ -129,13 +129,15 @@ def read_shape(path: Path) -> np.ndarray:
 
 
 def drawn_once(source: MaskSource, fingerprint: str) -> RawMask:
-    """Training reads a mask for every crop, so a drawn one is kept in the cache as a PNG."""
-    path = cache_dir("drawn") / f"{fingerprint}-{DRAWING_VERSION}.png"
-    if path.exists():
-        with suppress(FileError):
-            return read_mask(path)
+    """Training reads a mask for every crop, so a drawn one is kept in the cache, as its runs."""
+    path = cache_dir("drawn") / f"{fingerprint}-{DRAWING_VERSION}.npz"
+    with suppress(OSError, EOFError, ValueError, BadZipFile), np.load(path) as kept:
+        return RawMask(np.repeat(kept["values"], kept["lengths"]).reshape(kept["shape"]))
     mask = source.read()
-    if mask.values.dtype == np.uint8 and source.fingerprint() == fingerprint:
+    if source.fingerprint() == fingerprint:  # else it has changed, which the caller reports
+        values, lengths = runs(mask.values)
         with atomic(path) as temporary:
-            Image.fromarray(mask.values).save(temporary, compress_level=3)
+            np.savez(
+                temporary, values=values, lengths=lengths.astype(np.int32), shape=mask.values.shape
+            )
     return mask

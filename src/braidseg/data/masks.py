@@ -119,7 +119,7 @@ def _two_levels(raster: Raster, path: Path) -> np.ndarray:
     return np.where(grey < 128, np.uint8(0), np.uint8(WHITE))
 
 
-def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Masks are long runs of one value, and work on runs is quicker than on pixels."""
     flat = values.ravel()
     starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
@@ -129,9 +129,13 @@ def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def count_values(values: np.ndarray) -> dict[int, int]:
     if not values.size:
         return {}
-    of_run, lengths = _runs(values)
-    found, which = np.unique(of_run, return_inverse=True)
-    counts = np.bincount(which, lengths)
+    of_run, lengths = runs(values)
+    if values.dtype == np.uint8:  # spares the sorting
+        counts = np.bincount(of_run, lengths)
+        found, counts = np.flatnonzero(counts), counts[counts > 0]
+    else:
+        found, which = np.unique(of_run, return_inverse=True)
+        counts = np.bincount(which, lengths)
     return dict(zip(found.tolist(), counts.astype(np.int64).tolist(), strict=True))
 
 
@@ -139,7 +143,7 @@ def look_up(values: np.ndarray, table: dict[int, int], default: int) -> np.ndarr
     """uint8 `table[value]` for every pixel."""
     if values.dtype == np.uint8:
         return cv2.LUT(values, np.array([table.get(v, default) for v in range(256)], np.uint8))
-    of_run, lengths = _runs(values)
+    of_run, lengths = runs(values)
     found, which = np.unique(of_run, return_inverse=True)
     ids = np.array([table.get(value, default) for value in found.tolist()], np.uint8)
     return np.repeat(ids[which], lengths).reshape(values.shape)

@@ -18,7 +18,7 @@ MAX_TILE = 1024
 
 
 class Segmenter:
-    """Takes (H, W, 3) RGB images of any size, uint8 or uint16. Use one from one thread at a time."""
+    """Takes uint8 or uint16 RGB (H, W, 3) of any size. Use one from one thread at a time."""
 
     def __init__(self, backend: Backend, spec: ModelSpec) -> None:
         self.backend = backend
