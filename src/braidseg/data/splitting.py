@@ -55,7 +55,8 @@ def hold_out(
         return HeldOut(in_train, in_val, in_neither, method)
 
     for first, level in enumerate(seen):
-        kept = [*seen[first:], *always]
+        # One wrong guess joins two whole groups, so guesses are not piled on each other.
+        kept = [level, *(finer for finer in seen[first + 1 :] if finer.sure), *always]
         groups = _groups(len(samples), kept)
         val = pool.choose(groups)
         most = max(0.5, options.val_fraction) if level.sure else MOST_ON_A_GUESS * pool.fraction

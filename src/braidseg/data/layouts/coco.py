@@ -76,7 +76,7 @@ def read(folder: Folder) -> Listing | None:
                 size = int(entry["height"]), int(entry["width"])
                 mask = Annotations(path, size, json.dumps(objects[str(entry["id"])]))
                 listing.add(split, Sample(folder.name_of(image), image, mask))
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
         lack = (
             f"an entry has no {error}" if isinstance(error, KeyError) else "an entry is malformed"
         )

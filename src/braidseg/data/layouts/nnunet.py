@@ -49,7 +49,7 @@ def _with_classes(path: Path) -> Listing:
             for name, region in regions.items()
             if (values := tuple(value for value in region if owner[value] == name))
         ]
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
         raise UserError(
             f'{path} has no "labels" of names and numbers ({first_line(error)}). Correct it.'
         ) from None

@@ -98,7 +98,7 @@ def read(folder: Folder) -> Listing | None:
 def _config(folder: Folder) -> tuple[Path, dict[str, Any]]:
     configs = {}
     for path in folder.with_suffix(".yaml", ".yml")[:JSON_FILES_TRIED]:
-        if not re.search(rb"(?m)^\W*names\W*:", path.read_bytes()):
+        if not re.search(rb"\bnames\W*:", path.read_bytes()):
             continue
         try:
             # Left to guess types, YAML would read the class "no" as false, and "010" as 8.
