@@ -6,7 +6,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from braidseg.evaluation.scores import Confusion, class_iou, mean
+from braidseg.evaluation.scores import Confusion, miou
 from braidseg.inference.smoothing import follow
 
 
@@ -21,4 +21,4 @@ def temporal_consistency(video: Iterable[tuple[np.ndarray, np.ndarray]], num_cla
         # Not the smoother's own flow, whose mistakes would count in its favour.
         flow = cv2.calcOpticalFlowFarneback(grey, last_grey, None, 0.5, 4, 21, 3, 5, 1.1, 0)
         confusion.add(follow(last_labels, flow, cv2.INTER_NEAREST), labels)
-    return mean(class_iou(confusion.counts)) or 0
+    return miou(confusion.counts)

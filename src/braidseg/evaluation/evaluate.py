@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -18,6 +18,7 @@ from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.upsample import to_labels
 from braidseg.scaling import resize_rgb, size_of, snap
 
+Item = TypeVar("Item")
 Predict = Callable[[Sample], np.ndarray]
 
 
@@ -34,11 +35,12 @@ def score_split(predict: Predict, dataset: Dataset, split: str) -> Evaluation:
     confusion, boundary = scores.Confusion(len(labels)), scores.BoundaryIoU(len(labels), band)
     objects, per_image = ObjectScores(len(labels)), []
     for sample in tqdm(samples, f"Scoring {split}", leave=False, disable=None):
-        truth, prediction = dataset.read_labels(sample), predict(sample)
+        prediction, truth = predict(sample), dataset.read_labels(sample)
         own = scores.summarise(confusion.add(truth, prediction), labels)
         per_image.append({"name": sample.name} | {k: own[k] for k in ("miou", "pixel_accuracy")})
         boundary.add(truth, prediction)
         objects.add(truth, prediction)
+        del prediction, truth  # decoding the next photo is the peak of memory
     if not confusion.counts.any():
         raise UserError(
             f"Every pixel of {dataset.root}'s {split} split is ignored: nothing to score."
@@ -57,8 +59,8 @@ def score_split(predict: Predict, dataset: Dataset, split: str) -> Evaluation:
 def miou_of(predict: Predict, dataset: Dataset, samples: Sequence[Sample]) -> float:
     confusion = scores.Confusion(len(dataset.labels))
     for sample in tqdm(samples, "Scoring", leave=False, disable=None):
-        confusion.add(dataset.read_labels(sample), predict(sample))
-    return scores.mean(scores.class_iou(confusion.counts)) or 0
+        confusion.add(prediction=predict(sample), truth=dataset.read_labels(sample))
+    return scores.miou(confusion.counts)
 
 
 def predictor(segmenter: Segmenter, flip: bool = False, scales: Sequence[float] = (1,)) -> Predict:
@@ -90,7 +92,7 @@ def _probabilities(logits: np.ndarray, grid: list[int]) -> np.ndarray:
     return likelihoods / likelihoods.sum(2, keepdims=True)
 
 
-def spread_over(samples: Sequence[Sample], count: int) -> list[Sample]:
+def spread_over(samples: Sequence[Item], count: int) -> list[Item]:
     """Up to `count` samples, evenly spaced: neighbours are often frames of one video."""
     places = np.linspace(0, len(samples) - 1, min(count, len(samples)))
     return [samples[round(place)] for place in places]

@@ -1,14 +1,13 @@
 """Scores under what a phone's camera does to a picture."""
 
 from collections.abc import Callable
-from functools import partial
 
 import cv2
 import numpy as np
+from tqdm import tqdm
 
 from braidseg.data.dataset import Dataset
-from braidseg.data.listing import Sample
-from braidseg.evaluation.evaluate import miou_of
+from braidseg.evaluation.scores import Confusion, miou
 from braidseg.images import read_rgb
 from braidseg.inference.segmenter import Segmenter
 from braidseg.scaling import size_of
@@ -51,16 +50,16 @@ def corrupt(rgb: np.ndarray, kind: str, level: int, seed: int) -> np.ndarray:
 
 def robustness(segmenter: Segmenter, dataset: Dataset, split: str) -> dict[str, list[float]]:
     """For each corruption, the mIoU from mild to severe. It is applied at the model's own scale."""
-
-    def predict(kind: str, level: int, sample: Sample) -> np.ndarray:
-        rgb, seed = read_rgb(sample.image), int(dataset.facts[sample].image_hash, 16)
-        logits = segmenter.backend.run(corrupt(segmenter.scale(rgb), kind, level, seed))
-        return segmenter.backend.to_labels(logits, size_of(rgb))
-
-    samples = dataset.labelled(split)
-    return {
-        kind: [
-            miou_of(partial(predict, kind, level), dataset, samples) for level in range(len(steps))
-        ]
-        for kind, (_, steps) in CORRUPTIONS.items()
+    backend = segmenter.backend
+    confusions = {
+        kind: [Confusion(len(dataset.labels)) for _ in strengths]
+        for kind, (_, strengths) in CORRUPTIONS.items()
     }
+    for sample in tqdm(dataset.labelled(split), "Corrupting", leave=False, disable=None):
+        scaled, truth = segmenter.scale(read_rgb(sample.image)), dataset.read_labels(sample)
+        seed = int(dataset.facts[sample].image_hash, 16)
+        for kind, levels in confusions.items():
+            for level, confusion in enumerate(levels):
+                logits = backend.run(corrupt(scaled, kind, level, seed))
+                confusion.add(truth, backend.to_labels(logits, size_of(truth)))
+    return {kind: [miou(c.counts) for c in levels] for kind, levels in confusions.items()}

@@ -1,5 +1,7 @@
 """One confusion matrix for a whole split, and the scores that follow from it."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import cv2
@@ -11,6 +13,21 @@ from braidseg.labels import IGNORE, LabelSet
 
 BOUNDARY_RATIO = 0.02
 CITYSCAPES_BOUNDARY_RATIO = 0.005
+STRIP_PIXELS = 2**18
+
+
+def strips(image: np.ndarray) -> Iterator[slice]:
+    """A few rows at a time. Counting takes tens of bytes a pixel, too many for a whole photo."""
+    rows = max(1, STRIP_PIXELS // math.prod(image.shape[1:]))
+    return (slice(top, top + rows) for top in range(0, len(image), rows))
+
+
+def count_ids(labels: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """For each id up to IGNORE, its pixels among those that `where` marks."""
+    counts = np.zeros(IGNORE + 1, np.int64)
+    for rows in strips(labels):
+        counts += np.bincount(labels[rows][where[rows]], minlength=IGNORE + 1)
+    return counts
 
 
 class Confusion:
@@ -25,16 +42,17 @@ class Confusion:
     def add(self, truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         """Returns these pixels' own counts."""
         before = self.counts
-        scored = truth != IGNORE
-        predicted = np.minimum(prediction[scored], self.num_classes)
         # Under deterministic algorithms, torchmetrics counts in memory of pixels x classes squared.
         deterministic = torch.are_deterministic_algorithms_enabled()
         warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
         torch.use_deterministic_algorithms(False)
         try:
-            self.metric.update(
-                torch.from_numpy(predicted).long(), torch.from_numpy(truth[scored]).long()
-            )
+            for rows in strips(truth):
+                scored = truth[rows] != IGNORE
+                predicted = np.minimum(prediction[rows][scored], self.num_classes)
+                self.metric.update(
+                    torch.from_numpy(predicted).long(), torch.from_numpy(truth[rows][scored]).long()
+                )
         finally:
             torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
         return self.counts - before
@@ -57,6 +75,10 @@ def class_iou(counts: np.ndarray) -> np.ndarray:
 
 def mean(values: np.ndarray) -> float | None:
     return None if np.isnan(values).all() else float(np.nanmean(values))
+
+
+def miou(counts: np.ndarray) -> float:
+    return mean(class_iou(counts)) or 0
 
 
 def by_name(values: np.ndarray, labels: LabelSet) -> dict[str, float | None]:
@@ -88,11 +110,11 @@ class BoundaryIoU:
         prediction = np.where(truth == IGNORE, np.uint8(IGNORE), prediction)
         depth = max(1, round(self.band_ratio * float(np.hypot(*truth.shape))))
         true, predicted = _bands(truth, depth), _bands(prediction, depth)
-        both = true & predicted & (truth == prediction)
-        for row, ids in zip(
-            self.sums, (truth[true], prediction[predicted], truth[both]), strict=True
-        ):
-            row += np.bincount(ids, minlength=IGNORE + 1)[: self.num_classes]
+        self.sums[0] += count_ids(truth, true)[: self.num_classes]
+        self.sums[1] += count_ids(prediction, predicted)[: self.num_classes]
+        true &= predicted
+        true &= truth == prediction
+        self.sums[2] += count_ids(truth, true)[: self.num_classes]
 
     def compute(self) -> np.ndarray:
         true, predicted, both = self.sums

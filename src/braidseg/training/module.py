@@ -14,6 +14,7 @@ from braidseg.evaluation.scores import Confusion, summarise
 from braidseg.inference.upsample import to_labels
 from braidseg.labels import LabelSet
 from braidseg.models.layers import Normalise, Output, as_output
+from braidseg.scaling import resize_labels, size_of
 from braidseg.training.convolution import quick_gradients
 from braidseg.training.losses import SegmentationLoss
 from braidseg.training.optimisers import OptimiserFactory, schedule
@@ -121,13 +122,16 @@ class SegmentationModule(LightningModule):
     def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
         if not batch:
             return
-        output = self(batch["rgb"])
-        self.val_losses.append(self.loss(output, batch["labels"])["main_loss"].item())
-        truth = batch["labels"][0].cpu().numpy()
-        prediction = to_labels(output.logits[0].permute(1, 2, 0).float().cpu().numpy(), truth.shape)
-        self.counter.add(truth, prediction)
+        rgb, truth = batch["rgb"], batch["labels"][0].cpu().numpy()
+        output, size = self(rgb), (rgb.shape[1], rgb.shape[2])
+        # As in training, the loss is at the network's scale: a large photo's logits would not fit.
+        target = resize_labels(truth, size)
+        losses = self.loss(output, torch.from_numpy(target)[None].to(self.device))
+        self.val_losses.append(losses["main_loss"].item())
+        logits = output.logits[0].permute(1, 2, 0).float().cpu().numpy()
+        self.counter.add(truth, to_labels(logits, size_of(truth)))
         if batch_idx % math.ceil(self.trainer.num_val_batches[0] / PREVIEWS) == 0:
-            self.previews.append((batch["rgb"][0].cpu().numpy(), truth, prediction))
+            self.previews.append((rgb[0].cpu().numpy(), target, to_labels(logits, size)))
 
     def on_validation_epoch_end(self) -> None:
         progress = self.progress
