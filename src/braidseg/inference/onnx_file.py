@@ -10,12 +10,14 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
+from braidseg.checksum import metadata_to_seal, read_verified, sealed
 from braidseg.errors import UserError
 from braidseg.scaling import GRID, HALVINGS, InputSize
-from braidseg.spec import METADATA_KEY, ModelSpec
+from braidseg.spec import ModelSpec
 
 OPSET = 18  # TensorRT has been reported to compute GridSample wrongly at 20
 NETWORK_INPUT, NETWORK_OUTPUT = "scaled", "logits"
+LAYER_TYPES = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,16 @@ class OnnxFile:
     @property
     def quantised(self) -> bool:
         return any(node.op_type == "QuantizeLinear" for node in self.network.graph.node)
+
+    @property
+    def layers(self) -> int:
+        return sum(node.op_type in LAYER_TYPES for node in self.network.graph.node)
+
+    @property
+    def float_layers(self) -> int:
+        nodes = self.network.graph.node
+        rounded = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+        return sum(node.op_type in LAYER_TYPES and rounded.isdisjoint(node.input) for node in nodes)
 
     def to_model(self, fixed: bool) -> onnx.ModelProto:
         """With `fixed`, the file takes only the spec's size; otherwise any."""
@@ -59,20 +71,36 @@ class OnnxFile:
             graph, opset_imports=self.network.opset_import, ir_version=self.network.ir_version
         )
         cost = json.dumps({"params": self.params, "gmacs": self.gmacs})
-        onnx.helper.set_model_props(model, {METADATA_KEY: self.spec.to_json(), "cost": cost})
+        onnx.helper.set_model_props(model, metadata_to_seal(self.spec) | {"cost": cost})
         return model
+
+    def to_bytes(self, fixed: bool) -> bytes:
+        return sealed(self.to_model(fixed).SerializeToString())
 
     @classmethod
     def read(cls, path: Path) -> "OnnxFile":
+        fix = "Copy or export it again."
         try:
-            # External data would let a stranger's file point at other files on this machine.
-            model = onnx.load(path, format="protobuf", load_external_data=False)
+            # From bytes, no external data is loaded, which could be any file on this machine.
+            model = onnx.load_from_string(read_verified(path, fix))
         except DecodeError:
-            raise UserError(f"{path} is not a whole ONNX file. Export it again.") from None
+            raise UserError(f"{path} is damaged: it is not a whole ONNX file. {fix}") from None
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         spec = ModelSpec.from_metadata(metadata, path)
-        network = onnx.utils.Extractor(model).extract_model([NETWORK_INPUT], [NETWORK_OUTPUT])
-        return cls(network, spec, **json.loads(metadata["cost"]))
+        if not any(NETWORK_INPUT in node.output for node in model.graph.node):
+            raise UserError(
+                f"A tool has merged the scaling in {path} into its network. Other programs can "
+                "run it; give braidseg the file as it was exported."
+            )
+        try:
+            return cls(network_within(model), spec, **json.loads(metadata["cost"]))
+        except (KeyError, ValueError):
+            raise UserError(f"{path} is damaged: parts of it are missing. {fix}") from None
+
+
+def network_within(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Only the nodes and weights that lead from the scaled image to the logits."""
+    return onnx.utils.Extractor(model).extract_model([NETWORK_INPUT], [NETWORK_OUTPUT])
 
 
 def _scaling_steps(size: InputSize) -> str:

@@ -1,27 +1,42 @@
 """A network and its spec in one safetensors file."""
 
+import shlex
 from pathlib import Path
 
-from safetensors.torch import load_file, save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
+from braidseg.checksum import metadata_to_seal, read_verified, sealed
 from braidseg.errors import UserError
 from braidseg.files import atomic
 from braidseg.models.build import build_network, without_pretraining
-from braidseg.spec import METADATA_KEY, ModelSpec, read_spec
+from braidseg.run_folder import RunFolder
+from braidseg.spec import ModelSpec, read_spec
 
 
 def save_weights(weights: dict[str, Tensor], spec: ModelSpec, path: Path) -> None:
     tensors = {name: tensor.contiguous() for name, tensor in weights.items()}
     with atomic(path) as temporary:
-        temporary.write_bytes(save(tensors, {METADATA_KEY: spec.to_json()}))
+        temporary.write_bytes(sealed(save(tensors, metadata_to_seal(spec))))
+
+
+def read_weights(path: Path) -> tuple[dict[str, Tensor], ModelSpec]:
+    run, fix = RunFolder(path.parent), "Copy it again from its run."
+    if path == run.weights and run.checkpoint.exists():
+        command = shlex.join(["braidseg", "resume", str(run.path)])
+        fix = f"To remake it from the run's checkpoint, delete it and run: {command}"
+    try:
+        return load(read_verified(path, fix)), read_spec(path)
+    except SafetensorError:
+        raise UserError(f"{path} is damaged: it is not a whole safetensors file. {fix}") from None
 
 
 def load_network(path: Path, trust_code: bool) -> tuple[nn.Module, ModelSpec]:
-    spec = read_spec(path)
+    weights, spec = read_weights(path)
     network = build_network(without_pretraining(spec.architecture), len(spec.labels), trust_code)
     try:
-        network.load_state_dict(load_file(path))
+        network.load_state_dict(weights)
     except RuntimeError:
         raise UserError(
             f"The weights in {path} do not fit {spec.architecture['_target_']}. "
@@ -32,8 +47,8 @@ def load_network(path: Path, trust_code: bool) -> tuple[nn.Module, ModelSpec]:
 
 def start_from(network: nn.Module, labels: tuple[str, ...], path: Path) -> None:
     """Loads an earlier model's weights. Classifiers keep the rows of classes of the same name."""
-    earlier, old_names = load_file(path), read_spec(path).labels.names
-    weights = network.state_dict()
+    earlier, spec = read_weights(path)
+    weights, old_names = network.state_dict(), spec.labels.names
     classifiers = {
         name
         for name, layer in network.named_modules()

@@ -8,6 +8,9 @@ import csv
 import io
 import pickle
 import time
+import zipfile
+import zlib
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,15 +27,27 @@ from braidseg.training.signals import DeferredSignals
 def read_checkpoint(run: RunFolder) -> dict[str, Any] | None:
     if not run.checkpoint.exists():
         return None
+    fix = "Put back a copy of it, or delete it to train this run from the start."
+    if not _is_whole(run.checkpoint):
+        raise UserError(f"{run.checkpoint} is damaged: its bytes fail their checksums. {fix}")
     try:
         checkpoint = torch.load(run.checkpoint, "cpu", weights_only=True)
         check_format(checkpoint, run.checkpoint)
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError):
         raise UserError(
             f"{run.checkpoint} is damaged, or holds more than weights and numbers, so it is "
-            "not loaded. Delete it to train this run from the start."
+            f"not loaded. {fix}"
         ) from None
     return checkpoint
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    """A torch file is a zip with a CRC for each tensor, which torch writes but never checks."""
+    with checkpoint.open("rb") as file:
+        try:
+            return zipfile.ZipFile(file).testzip() is None
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError, OSError):
+            return False
 
 
 def write_history(run: RunFolder, progress: Progress) -> None:
