@@ -1,16 +1,32 @@
 import json
+import re
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from colour_chain import CHAIN, colour_chain
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from support import cli, refusal
+from stand_in import colour_spec
+from support import (
+    TINY,
+    cli,
+    dataset,
+    make_camvid,
+    make_folders,
+    make_voc,
+    photo,
+    refusal,
+    save,
+    train,
+)
 
 import braidseg
+from braidseg.evaluation import export_check
 from braidseg.files import cache_dir
 from braidseg.images import read_rgb
 from braidseg.models.weights import save_weights
@@ -58,12 +74,12 @@ def test_a_fixed_size_says_what_it_costs(toy_run, tmp_path):
 
 
 def test_int8_is_small_and_close(toy_run, toy_export, toy, tmp_path):
-    cli("export", toy_run, "--out", tmp_path / "int8.onnx", "--int8")
+    said = cli("export", toy_run, "--out", tmp_path / "int8.onnx", "--int8")
     assert (tmp_path / "int8.onnx").stat().st_size < 0.4 * toy_export.stat().st_size
     exact, quantised = (
         cli("evaluate", path, toy, "--json").json for path in (toy_export, tmp_path / "int8.onnx")
     )
-    assert quantised["precision"] == "int8" and quantised["miou"] > exact["miou"] - 0.02
+    assert quantised["precision"] == "int8" and quantised["miou"] > exact["miou"] - 0.01
 
     nodes = onnx.load(tmp_path / "int8.onnx").graph.node
     rounded = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
@@ -72,7 +88,8 @@ def test_int8_is_small_and_close(toy_run, toy_export, toy, tmp_path):
     ]
     network = braidseg.load(toy_run, backend="torch").backend.model
     stems = [layer for layer in network.modules() if getattr(layer, "in_channels", 0) == 3]
-    assert len(exact_convolutions) == len(stems) > 0
+    assert len(exact_convolutions) >= len(stems) > 0
+    assert f"Kept {len(exact_convolutions)} of" in said.out
 
 
 def test_a_wrong_export_is_not_written(toy_run, tmp_path, monkeypatch):
@@ -136,3 +153,75 @@ def test_benchmark_takes_names_runs_and_exports(toy_run, toy_export, tmp_path):
     assert exported["gmacs"] == pytest.approx(of_run["gmacs"], rel=0.01)
     assert json.loads((run / "benchmark.json").read_text())["fps"] == of_run["fps"]
     assert "Did you mean full" in refusal("benchmark", "ful")
+
+
+def export_colours(folder, network, *words, status=0):
+    for seed in range(10):
+        rgb = photo(seed, (96, 128))
+        save(rgb, folder / f"data/images/{seed}.png")
+        save(rgb.argmax(2).astype(np.uint8), folder / f"data/masks/{seed}.png")
+    (folder / "data/classes.txt").write_text("red\ngreen\nblue")
+    spec = replace(colour_spec(), architecture={"_target_": "colour_chain.ColourChain"})
+    save_weights(network.state_dict(), spec, weights := folder / "chain.safetensors")
+    options = ["--out", folder / "chain.onnx", "--data", folder / "data", "--trust-code"]
+    return cli("export", weights, *options, *words, status=status)
+
+
+def test_int8_that_passes_as_it_is_searches_nothing(tmp_path):
+    said = export_colours(tmp_path, colour_chain(), "--int8")
+    assert "sensitive" not in said.err and f"Kept 1 of {CHAIN} layers" in said.out
+
+
+@pytest.mark.parametrize("loud", [2, 9])
+def test_int8_keeps_a_sensitive_layer_in_floating_point(tmp_path, loud):
+    said = export_colours(tmp_path, colour_chain([loud]), "--int8")
+    assert "In plain int8" in said.err
+    assert 1 < int(re.search(rf"Kept (\d+) of {CHAIN} layers", said.out)[1]) <= 3
+    exact, mixed = (
+        cli("evaluate", tmp_path / name, tmp_path / "data", "--json", "--trust-code").json
+        for name in ("chain.safetensors", "chain.onnx")
+    )
+    assert mixed["precision"] == "int8" and exact["miou"] - mixed["miou"] < 0.01
+    assert all(exact["iou"][name] - iou < 0.05 for name, iou in mixed["iou"].items())
+    onnx.checker.check_model(tmp_path / "chain.onnx", full_check=True)
+
+
+def test_int8_is_refused_if_every_layer_is_sensitive(tmp_path):
+    network = colour_chain(range(CHAIN))
+    assert "without --int8" in export_colours(tmp_path, network, "--int8", status=1).err
+    assert not (tmp_path / "chain.onnx").exists()
+
+
+@pytest.mark.parametrize(("stripe", "passes"), [(0.0005, True), (0.005, False)])
+def test_one_class_may_not_pay_for_int8_unless_it_is_tiny(tmp_path, stripe, passes):
+    """Among many classes, the mean hides what one loses."""
+    truth = np.tile(np.arange(1, 41, dtype=np.uint8).repeat(50), (40, 1))
+    truth[:, : round(stripe * truth.shape[1])] = 0
+    worse = truth.copy()
+    worse[:4][truth[:4] == 0] = 1
+    data = dataset(make_folders(tmp_path, [truth] * 2))
+    run, exported = mock.Mock(return_value=truth), mock.Mock(return_value=worse)
+    exported.backend.precision = "int8"
+    with (
+        mock.patch.object(export_check, "from_onnx", return_value=exported),
+        mock.patch.object(export_check.Checker, "_standalone_agreement", return_value=1),
+    ):
+        check = export_check.Checker(run, data, data.labelled("all"), None).check(mock.Mock())
+    assert check.run_miou - check.export_miou < 0.01
+    assert (not check.faults) == passes
+
+
+def test_a_model_that_predicts_one_class_is_called_that(tmp_path):
+    network = colour_chain()
+    assert "of pixels agree" in export_colours(tmp_path, network).out
+    network[-1].bias.data[1] += 1000
+    said = export_colours(tmp_path, network).out
+    assert "one class, green, everywhere" in said and "agree" not in said
+
+
+@pytest.mark.parametrize(("name", "make"), [("camvid", make_camvid), ("voc", make_voc)])
+def test_a_downloaded_dataset_is_found(tmp_path, monkeypatch, name, make):
+    monkeypatch.setenv("BRAIDSEG_CACHE", str(tmp_path / "cache"))
+    make(cache_dir("datasets") / name)
+    run = train(tmp_path / "runs", *TINY, f"data={name}")
+    assert "Wrote" in cli("export", run, "--out", tmp_path / "a.onnx", "--trust-code").out

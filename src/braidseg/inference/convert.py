@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from braidseg.errors import UserError, first_line, require
-from braidseg.inference.onnx_file import NETWORK_INPUT, NETWORK_OUTPUT, OPSET, OnnxFile
+from braidseg.inference.onnx_file import LAYER_TYPES, NETWORK_INPUT, NETWORK_OUTPUT, OPSET, OnnxFile
 from braidseg.inference.torch_backend import FromBytes
 from braidseg.models.cost import count_cost
 from braidseg.spec import ModelSpec
@@ -74,7 +74,7 @@ def _stem_nodes(network: onnx.ModelProto) -> set[str]:
     for node in network.graph.node:
         if node.op_type != "Shape" and pixels.intersection(node.input):
             names.add(node.name)
-            if node.op_type not in ("Conv", "MatMul", "Gemm"):
+            if node.op_type not in LAYER_TYPES:
                 pixels.update(node.output)
     return names
 
