@@ -12,6 +12,7 @@ from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
 from braidseg.errors import UserError
 from braidseg.evaluation import scores
+from braidseg.evaluation.memory import LARGE_PIXELS, release_freed_memory
 from braidseg.evaluation.objects import ObjectScores
 from braidseg.images import read_rgb
 from braidseg.inference.segmenter import Segmenter
@@ -36,6 +37,8 @@ def score_split(predict: Predict, dataset: Dataset, split: str) -> Evaluation:
     objects, per_image = ObjectScores(len(labels)), []
     for sample in tqdm(samples, f"Scoring {split}", leave=False, disable=None):
         prediction, truth = predict(sample), dataset.read_labels(sample)
+        if truth.size > LARGE_PIXELS:
+            release_freed_memory()
         own = scores.summarise(confusion.add(truth, prediction), labels)
         per_image.append({"name": sample.name} | {k: own[k] for k in ("miou", "pixel_accuracy")})
         boundary.add(truth, prediction)

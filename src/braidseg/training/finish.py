@@ -3,6 +3,7 @@
 from braidseg.data.dataset import Dataset
 from braidseg.errors import say
 from braidseg.evaluation.evaluate import predictor, score_split
+from braidseg.evaluation.memory import release_freed_memory
 from braidseg.evaluation.model_data import how_it_was_read
 from braidseg.evaluation.record import record
 from braidseg.files import write_json
@@ -29,6 +30,7 @@ def finish(
     save_weights(progress.best_weights, spec, run.weights)
     write_history(run, progress)
 
+    release_freed_memory()
     segmenter = load_reference(run.path, trust_code)
     evaluation = score_split(predictor(segmenter), dataset, "val")
     record(run, evaluation, segmenter, dataset, "val")

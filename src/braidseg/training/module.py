@@ -10,6 +10,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from braidseg.errors import UserError
+from braidseg.evaluation.memory import release_freed_memory
 from braidseg.evaluation.scores import Confusion, summarise
 from braidseg.inference.upsample import to_labels
 from braidseg.labels import LabelSet
@@ -113,6 +114,7 @@ class SegmentationModule(LightningModule):
         return losses["loss"]
 
     def on_validation_epoch_start(self) -> None:
+        release_freed_memory()
         self.counter, self.val_losses, self.previews = Confusion(len(self.labels)), [], []  # type: ignore[var-annotated]
         if self.trainer.world_size > 1:
             # Unsynchronised BatchNorm drifts apart, and it is the first process's that is saved.
