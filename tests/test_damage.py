@@ -57,8 +57,15 @@ def test_a_damaged_checkpoint_is_named_and_its_fix_works(run, whole, damage):
     assert (run / "history.csv").read_text() == (whole / "history.csv").read_text()
 
 
-def test_damage_to_a_released_checkpoint_is_found(tmp_path):
-    zero_the_middle(Path(shutil.copy(RELEASED_RUN / "last.ckpt", tmp_path)))
+def mark_a_tensor_as_a_folder(path):
+    contents = bytearray(path.read_bytes())
+    contents[contents.rindex(b"archive/data/0") - 8] = 0x10  # its attributes, in the zip's index
+    path.write_bytes(contents)
+
+
+@pytest.mark.parametrize("damage", [zero_the_middle, mark_a_tensor_as_a_folder])
+def test_damage_to_a_released_checkpoint_is_found(tmp_path, damage):
+    damage(Path(shutil.copy(RELEASED_RUN / "last.ckpt", tmp_path)))
     with pytest.raises(braidseg.UserError, match="is damaged"):
         read_checkpoint(RunFolder(tmp_path))
 

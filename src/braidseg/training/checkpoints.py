@@ -23,6 +23,8 @@ from braidseg.spec import FORMAT_VERSION, check_format
 from braidseg.training.module import Diverged, Progress, SegmentationModule
 from braidseg.training.signals import DeferredSignals
 
+DOS_FOLDER = 0x10  # among a zip entry's attributes
+
 
 def read_checkpoint(run: RunFolder) -> dict[str, Any] | None:
     if not run.checkpoint.exists():
@@ -45,7 +47,10 @@ def _is_whole(checkpoint: Path) -> bool:
     """A torch file is a zip with a CRC for each tensor, which torch writes but never checks."""
     with checkpoint.open("rb") as file:
         try:
-            return zipfile.ZipFile(file).testzip() is None
+            archive = zipfile.ZipFile(file)
+            # No CRC covers this flag, and torch would leave such a tensor's memory unfilled.
+            folders = any(entry.external_attr & DOS_FOLDER for entry in archive.infolist())
+            return not folders and archive.testzip() is None
         except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError, OSError):
             return False
 
