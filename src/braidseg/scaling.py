@@ -15,7 +15,7 @@ Size = tuple[int, int]  # (height, width)
 GRID = 8  # sides are multiples of the logits' stride, so that logits cover the image exactly
 HALVINGS = (4, 2, 1)  # bilinear steps of at most a half do not alias
 MAX_SIDE = 8192
-BAND_PIXELS = 2**22
+BAND_PIXELS = 2**19
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ def size_of(array: np.ndarray) -> Size:
 
 def row_bands(array: np.ndarray) -> Iterator[slice]:
     """Rows of about `BAND_PIXELS` at a time, for work whose temporaries would dwarf an image."""
-    height, width = size_of(array)
-    step = max(1, BAND_PIXELS // max(1, width))
+    height = len(array)
+    step = max(1, BAND_PIXELS // max(1, math.prod(array.shape[1:2])))
     return (slice(top, min(top + step, height)) for top in range(0, height, step))
 
 

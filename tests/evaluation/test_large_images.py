@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 from support import REPOSITORY
 
+from braidseg import scaling
 from braidseg.evaluation import scores
 from braidseg.evaluation.objects import BINS, ObjectScores
 
@@ -19,7 +20,7 @@ STRIP_PIXELS = st.sampled_from([1, 70, 10**6])
 
 def counted(truth, prediction, strip_pixels):
     metrics = scores.Confusion(3), scores.BoundaryIoU(3, 0.05), ObjectScores(3)
-    with mock.patch.object(scores, "STRIP_PIXELS", strip_pixels):
+    with mock.patch.object(scaling, "BAND_PIXELS", strip_pixels):
         for metric in metrics:
             metric.add(truth, prediction)
     return metrics[0].counts, metrics[1].sums, metrics[2].sums

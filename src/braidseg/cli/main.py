@@ -192,12 +192,7 @@ def export(
     from braidseg.scaling import parse_size
 
     check = exporting.export(model, out, parse_size(size) if size else None, int8, data, trust_code)
-    before, after = 100 * check.run_miou, 100 * check.export_miou
-    print(
-        f"Wrote {out}. On {check.images} val images ({check.backend}, {check.precision}), "
-        f"{check.agreement:.2%} of pixels agree with the run; mIoU {before:.2f} "
-        f"becomes {after:.2f} ({after - before:+.2f}){f' at {size}' if size else ''}."
-    )
+    print(check.describe(out))
 
 
 @app.command()

@@ -5,6 +5,7 @@ as (k, k, k).
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -127,16 +128,18 @@ def runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def count_values(values: np.ndarray) -> dict[int, int]:
-    if not values.size:
-        return {}
-    of_run, lengths = runs(values)
-    if values.dtype == np.uint8:  # spares the sorting
-        counts = np.bincount(of_run, lengths)
-        found, counts = np.flatnonzero(counts), counts[counts > 0]
-    else:
-        found, which = np.unique(of_run, return_inverse=True)
-        counts = np.bincount(which, lengths)
-    return dict(zip(found.tolist(), counts.astype(np.int64).tolist(), strict=True))
+    """Pixels by value, the lowest value first."""
+    counts: Counter[int] = Counter()
+    for rows in row_bands(values):
+        of_run, lengths = runs(values[rows])
+        if values.dtype == np.uint8:  # spares the sorting
+            sums = np.bincount(of_run, lengths)
+            found, sums = np.flatnonzero(sums), sums[sums > 0]
+        else:
+            found, which = np.unique(of_run, return_inverse=True)
+            sums = np.bincount(which, lengths)
+        counts.update(dict(zip(found.tolist(), sums.astype(np.int64).tolist(), strict=True)))
+    return dict(sorted(counts.items()))
 
 
 def look_up(values: np.ndarray, table: dict[int, int], default: int) -> np.ndarray:

@@ -66,7 +66,7 @@ def evaluate_model(
             "belong in the run. Leave out --save."
         )
     evaluation = score_split(
-        predictor(segmenter, scoring.flip, scoring.scales), dataset, scoring.split
+        predictor(segmenter, dataset, scoring.flip, scoring.scales), dataset, scoring.split
     )
     if with_robustness:
         evaluation.metrics["robustness"] = robustness(segmenter, dataset, scoring.split)
@@ -80,7 +80,7 @@ def evaluate_model(
 def submit(model: Path, data: str, scoring: Scoring, archive: Path) -> None:
     segmenter, dataset = _open(model, data, scoring)
     write_submission(
-        predictor(segmenter, scoring.flip, scoring.scales), dataset, scoring.split, archive
+        predictor(segmenter, dataset, scoring.flip, scoring.scales), dataset, scoring.split, archive
     )
 
 

@@ -12,14 +12,15 @@ from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
 from braidseg.errors import UserError
 from braidseg.evaluation import scores
-from braidseg.evaluation.memory import LARGE_PIXELS, release_freed_memory
 from braidseg.evaluation.objects import ObjectScores
-from braidseg.images import read_rgb
+from braidseg.inference.hardware import release_freed_memory
 from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.upsample import to_labels
 from braidseg.scaling import resize_rgb, size_of, snap
 
 Item = TypeVar("Item")
+LARGE_PIXELS = 2**24  # after a smaller image, faulting the memory in again would only cost time
+
 Predict = Callable[[Sample], np.ndarray]
 
 
@@ -66,14 +67,16 @@ def miou_of(predict: Predict, dataset: Dataset, samples: Sequence[Sample]) -> fl
     return scores.miou(confusion.counts)
 
 
-def predictor(segmenter: Segmenter, flip: bool = False, scales: Sequence[float] = (1,)) -> Predict:
+def predictor(
+    segmenter: Segmenter, dataset: Dataset, flip: bool = False, scales: Sequence[float] = (1,)
+) -> Predict:
     """With `flip` or several `scales`, the mean of the class probabilities over all those views."""
     if not flip and list(scales) == [1]:
-        return lambda sample: segmenter(read_rgb(sample.image))
+        return lambda sample: segmenter(dataset.read_photo(sample))
     backend = segmenter.backend
 
     def predict(sample: Sample) -> np.ndarray:
-        rgb, views = read_rgb(sample.image), []
+        rgb, views = dataset.read_photo(sample), []
         height, width = segmenter.spec.input_size.for_image(*size_of(rgb))
         for scale in scales:
             size = (height, width) if scale == 1 else (snap(height * scale), snap(width * scale))

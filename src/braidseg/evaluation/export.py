@@ -8,15 +8,14 @@ from braidseg.errors import UserError, require, say, shortlist
 from braidseg.evaluation.evaluate import miou_of, predictor, spread_over
 from braidseg.evaluation.export_check import Checker, ExportCheck
 from braidseg.evaluation.model_data import open_for_model
-from braidseg.files import atomic
-from braidseg.images import read_rgb
 from braidseg.inference.convert import quantise, to_onnx
 from braidseg.inference.loading import is_export, model_file
 from braidseg.inference.mixed_precision import safer_mixes
-from braidseg.inference.onnx_file import OnnxFile
+from braidseg.inference.onnx_file import OnnxFile, is_ours
 from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.torch_backend import TorchBackend
 from braidseg.models.weights import load_network
+from braidseg.ownership import OutputFile
 from braidseg.run_folder import RunFolder
 from braidseg.scaling import InputSize, Size
 
@@ -36,6 +35,7 @@ def export(
         )
     if int8:
         require("nncf", "int8")
+    target = OutputFile(out, "--out", recognise=is_ours)
     network, trained = load_network(weights, trust_code)
     spec = replace(trained, input_size=InputSize(*size, exact=True)) if size else trained
     dataset = open_for_model(_data_root(weights, data), spec, weights, "val", {})
@@ -52,10 +52,10 @@ def export(
                 "Export without --int8."
             )
         raise UserError(f"{out} was not written: {shortlist(check.faults)}. {advice}")
-    with atomic(out) as temporary:
+    with target.write() as temporary:
         temporary.write_bytes(file.to_bytes(fixed=size is not None))
     if size:
-        as_trained = predictor(Segmenter(reference.backend, trained))
+        as_trained = predictor(Segmenter(reference.backend, trained), dataset)
         return replace(check, run_miou=miou_of(as_trained, dataset, samples))
     return check
 
@@ -64,7 +64,7 @@ def _in_int8(exact: OnnxFile, checker: Checker) -> tuple[OnnxFile, ExportCheck]:
     """The first mix of precisions to pass, or else the last one tried. Val only judges them."""
     samples = spread_over(checker.dataset.samples("train"), CALIBRATION_IMAGES)
     say(f"Calibrating on {len(samples)} training images")
-    images = [checker.reference.scale(read_rgb(sample.image)) for sample in samples]
+    images = [checker.reference.scale(checker.dataset.read_photo(sample)) for sample in samples]
     file = quantise(exact, images)
     check = checker.check(file)
     if check.faults:

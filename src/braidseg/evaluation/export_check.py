@@ -13,7 +13,6 @@ from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
 from braidseg.evaluation.evaluate import spread_over
 from braidseg.evaluation.scores import Confusion, class_iou, miou
-from braidseg.images import read_rgb
 from braidseg.inference.loading import from_onnx
 from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.segmenter import Segmenter
@@ -96,7 +95,7 @@ class Checker:
         confusion = Confusion(len(dataset.labels))
         self.packed_labels = []  # as they are, those of many large photos would not fit
         for sample in tqdm(samples, "Scoring the run", leave=False, disable=None):
-            labels = reference(read_rgb(sample.image))
+            labels = reference(dataset.read_photo(sample))
             confusion.add(dataset.read_labels(sample), labels)
             self.packed_labels.append(zlib.compress(labels.data, 1))
         self.counts = confusion.counts
@@ -106,7 +105,7 @@ class Checker:
         confusion, agreements = Confusion(len(names)), []
         samples = tqdm(self.samples, "Checking", leave=False, disable=None)
         for sample, packed in zip(samples, self.packed_labels, strict=True):
-            labels = exported(read_rgb(sample.image))
+            labels = exported(self.dataset.read_photo(sample))
             confusion.add(self.dataset.read_labels(sample), labels)
             agreements.append(
                 np.mean(labels.ravel() == np.frombuffer(zlib.decompress(packed), "B"))
@@ -138,7 +137,7 @@ class Checker:
         most_pixels = MAX_STANDALONE_VALUES / (len(self.dataset.labels) + VALUES_BESIDE_LOGITS)
         agreements = []
         for sample in spread_over(self.samples, STANDALONE_IMAGES):
-            rgb = read_rgb(sample.image)
+            rgb = self.dataset.read_photo(sample)
             if self.size or rgb.size / 3 > most_pixels:
                 rgb = self.reference.scale(rgb)
             (labels,) = session.run(["labels"], {"rgb": rgb[None]})

@@ -3,8 +3,9 @@
 import cv2
 import numpy as np
 
-from braidseg.evaluation.scores import count_ids, mean, ratio, strips
+from braidseg.evaluation.scores import count_ids, mean, ratio
 from braidseg.labels import IGNORE
+from braidseg.scaling import row_bands
 
 # For each measure: the names of its bins, and the edges between them.
 BINS = {
@@ -47,7 +48,7 @@ class ObjectScores:
 def _pixels_by_bin(region: np.ndarray, wrong: np.ndarray) -> np.ndarray:
     """(all or wrong pixels, measure, bin) of a class's region, by the bin of each one's object."""
     objects, totals = _object_sums(region, wrong), np.zeros((2, len(BINS), 3), np.int64)
-    for some in strips(objects):  # a speckled mask has millions
+    for some in row_bands(objects):  # a speckled mask has millions
         area, wrong_area, *moments = objects[some].T
         mx, my, xx, yy, xy = (moment / area for moment in moments)
         # A pixel is a square, not a point, and adds 1/12 to the variance along each axis.
@@ -64,7 +65,7 @@ def _object_sums(region: np.ndarray, wrong: np.ndarray) -> np.ndarray:
     """For each object: its pixels, its wrong pixels, and its sums of x, y, xx, yy and xy."""
     count, owners = cv2.connectedComponents(region.view(np.uint8))
     sums = np.zeros((7, count), np.int64)
-    for rows in strips(region):
+    for rows in row_bands(region):
         y, x, length = _runs(region[rows], wrong[rows])
         y += rows.start
         # The sums over x, x + 1, ... have closed forms, so a run costs as little as a pixel.

@@ -10,9 +10,9 @@ from PIL import Image
 
 from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
+from braidseg.data.names import SPLITS
 from braidseg.evaluation.evaluate import Evaluation, spread_over
 from braidseg.files import atomic, read_text, spreadsheet_text, write_json, write_text
-from braidseg.images import read_rgb
 from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.torch_backend import TorchBackend
 from braidseg.models.multipath import AlignedFusion
@@ -47,17 +47,17 @@ def record(
 
 def _save_per_image(path: Path, evaluation: Evaluation, split: str) -> None:
     earlier = csv.DictReader(io.StringIO(read_text(path) if path.exists() else ""))
-    text = io.StringIO()
+    text, others = io.StringIO(), set(SPLITS) - {split}
     writer = csv.DictWriter(text, ["split", "name", "miou", "pixel_accuracy"], lineterminator="\n")
     writer.writeheader()
-    writer.writerows(row for row in earlier if row["split"] != split)
+    writer.writerows(row for row in earlier if row.get("split") in others)
     for row in evaluation.per_image:
         writer.writerow(row | {"split": split, "name": spreadsheet_text(row["name"])})
     write_text(path, text.getvalue())
 
 
 def _save_sample(prefix: Path, sample: Sample, segmenter: Segmenter, dataset: Dataset) -> None:
-    rgb = read_rgb(sample.image)
+    rgb = dataset.read_photo(sample)
     shrink = min(1, SAMPLE_SIDE / max(size_of(rgb)))
     size = max(1, round(rgb.shape[0] * shrink)), max(1, round(rgb.shape[1] * shrink))
     prediction, offsets = _predict_with_offsets(segmenter, rgb)

@@ -8,7 +8,6 @@ from tqdm import tqdm
 
 from braidseg.data.dataset import Dataset
 from braidseg.evaluation.scores import Confusion, miou
-from braidseg.images import read_rgb
 from braidseg.inference.segmenter import Segmenter
 from braidseg.scaling import size_of
 
@@ -56,7 +55,7 @@ def robustness(segmenter: Segmenter, dataset: Dataset, split: str) -> dict[str, 
         for kind, (_, strengths) in CORRUPTIONS.items()
     }
     for sample in tqdm(dataset.labelled(split), "Corrupting", leave=False, disable=None):
-        scaled, truth = segmenter.scale(read_rgb(sample.image)), dataset.read_labels(sample)
+        scaled, truth = segmenter.scale(dataset.read_photo(sample)), dataset.read_labels(sample)
         seed = int(dataset.facts[sample].image_hash, 16)
         for kind, levels in confusions.items():
             for level, confusion in enumerate(levels):

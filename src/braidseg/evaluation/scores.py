@@ -1,7 +1,5 @@
 """One confusion matrix for a whole split, and the scores that follow from it."""
 
-import math
-from collections.abc import Iterator
 from typing import Any
 
 import cv2
@@ -10,22 +8,16 @@ import torch
 from torchmetrics.classification import MulticlassConfusionMatrix
 
 from braidseg.labels import IGNORE, LabelSet
+from braidseg.scaling import row_bands
 
 BOUNDARY_RATIO = 0.02
 CITYSCAPES_BOUNDARY_RATIO = 0.005
-STRIP_PIXELS = 2**18
-
-
-def strips(image: np.ndarray) -> Iterator[slice]:
-    """A few rows at a time. Counting takes tens of bytes a pixel, too many for a whole photo."""
-    rows = max(1, STRIP_PIXELS // math.prod(image.shape[1:]))
-    return (slice(top, top + rows) for top in range(0, len(image), rows))
 
 
 def count_ids(labels: np.ndarray, where: np.ndarray) -> np.ndarray:
     """For each id up to IGNORE, its pixels among those that `where` marks."""
     counts = np.zeros(IGNORE + 1, np.int64)
-    for rows in strips(labels):
+    for rows in row_bands(labels):
         counts += np.bincount(labels[rows][where[rows]], minlength=IGNORE + 1)
     return counts
 
@@ -47,7 +39,7 @@ class Confusion:
         warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
         torch.use_deterministic_algorithms(False)
         try:
-            for rows in strips(truth):
+            for rows in row_bands(truth):
                 scored = truth[rows] != IGNORE
                 predicted = np.minimum(prediction[rows][scored], self.num_classes)
                 self.metric.update(

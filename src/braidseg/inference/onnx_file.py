@@ -98,6 +98,14 @@ class OnnxFile:
             raise UserError(f"{path} is damaged: parts of it are missing. {fix}") from None
 
 
+def is_ours(path: Path) -> bool:
+    try:
+        OnnxFile.read(path)
+    except UserError:
+        return False
+    return True
+
+
 def network_within(model: onnx.ModelProto) -> onnx.ModelProto:
     """Only the nodes and weights that lead from the scaled image to the logits."""
     return onnx.utils.Extractor(model).extract_model([NETWORK_INPUT], [NETWORK_OUTPUT])

@@ -3,11 +3,11 @@
 from braidseg.data.dataset import Dataset
 from braidseg.errors import say
 from braidseg.evaluation.evaluate import predictor, score_split
-from braidseg.evaluation.memory import release_freed_memory
 from braidseg.evaluation.model_data import how_it_was_read
 from braidseg.evaluation.record import record
 from braidseg.files import write_json
 from braidseg.inference import benchmark
+from braidseg.inference.hardware import release_freed_memory
 from braidseg.inference.loading import load_reference
 from braidseg.models.build import without_pretraining
 from braidseg.models.weights import save_weights
@@ -32,7 +32,7 @@ def finish(
 
     release_freed_memory()
     segmenter = load_reference(run.path, trust_code)
-    evaluation = score_split(predictor(segmenter), dataset, "val")
+    evaluation = score_split(predictor(segmenter, dataset), dataset, "val")
     record(run, evaluation, segmenter, dataset, "val")
     contender = benchmark.from_path(run.path, None, None, trust_code)
     (speed,) = benchmark.time_side_by_side([contender], BENCHMARK_SECONDS)

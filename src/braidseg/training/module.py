@@ -10,8 +10,8 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from braidseg.errors import UserError
-from braidseg.evaluation.memory import release_freed_memory
 from braidseg.evaluation.scores import Confusion, summarise
+from braidseg.inference.hardware import release_freed_memory
 from braidseg.inference.upsample import to_labels
 from braidseg.labels import LabelSet
 from braidseg.models.layers import Normalise, Output, as_output
