@@ -11,9 +11,9 @@ from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.torch_backend import FromBytes
 from braidseg.labels import LabelSet
 from braidseg.models.build import build_network
+from braidseg.runs.app import named_architecture
 from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec
-from braidseg.training.sweep import named_architecture
 
 CLASSES = 19
 FRAME = made_up_frame(PAPER_SIZE)

@@ -21,10 +21,10 @@ import yaml
 from torch.utils.data import default_collate
 
 from braidseg.data.drawing import draw_objects
-from braidseg.training.config import complete, open_data, parse_job
-from braidseg.training.fit import build, new_network
-from braidseg.training.overrides import CONF
-from braidseg.training.sweep import named_architecture
+from braidseg.runs.app import named_architecture
+from braidseg.runs.config import complete, open_data, parse_job
+from braidseg.runs.fit import build, new_network
+from braidseg.runs.overrides import CONF
 
 SIZES = ((950, 1265), (3000, 4000))
 PHOTOS, OBJECTS, CLASSES = 10, 200, 4

@@ -21,8 +21,8 @@ from torch.utils.data import default_collate
 from braidseg.inference.hardware import device_name, has_bf16, keep_freed_memory
 from braidseg.labels import IGNORE
 from braidseg.run_folder import RunFolder
-from braidseg.training.config import open_data, parse_job
-from braidseg.training.fit import build, new_network
+from braidseg.runs.config import open_data, parse_job
+from braidseg.runs.fit import build, new_network
 
 WARM_UP, STEPS = 2, 8
 

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from consistency import temporal_consistency
 from eager import eager_labels
 
 import braidseg
-from braidseg.evaluation.consistency import temporal_consistency
 from braidseg.inference.benchmark import PAPER_SIZE
 from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.smoothing import Smoother
 from braidseg.inference.upsample import to_labels
-from braidseg.inference.video import read_frames
+from braidseg.media.video import read_frames
 from braidseg.scaling import resize_rgb, size_of
 
 CLASSES, FRAMES = 19, 100

@@ -73,7 +73,7 @@ def _forked_main(words, environment):
 def start(*words, **environment):
     """The command in a process of its own, forked from one that has done the importing."""
     context = multiprocessing.get_context("forkserver")
-    modules = ["training.launch", "training.fit", "training.finish", "training.sweep"]
+    modules = ["runs.launch", "runs.fit", "runs.finish", "runs.app"]
     context.set_forkserver_preload([f"braidseg.{m}" for m in modules] + ["timm.optim"])
     process = context.Process(target=_forked_main, args=([*map(str, words)], environment))
     process.start()

@@ -16,7 +16,7 @@ import braidseg
 from braidseg.inference.onnx_file import OnnxFile
 from braidseg.models.weights import read_weights
 from braidseg.run_folder import RunFolder
-from braidseg.training.checkpoints import read_checkpoint
+from braidseg.runs.checkpoints import read_checkpoint
 
 RELEASED_RUN = Path(__file__).parent / "format-1/run"
 

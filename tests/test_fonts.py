@@ -12,10 +12,10 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from support import photo, python, save
 
-from braidseg import fonts
 from braidseg.analysis.charts import confusion_chart
 from braidseg.labels import LabelSet
-from braidseg.overlay import legend
+from braidseg.media import fonts
+from braidseg.media.overlay import legend
 
 STORED = Path(__file__).parent / "format-1"
 NAMES = ["道路", "ถนน", "सड़क", "طريق"]

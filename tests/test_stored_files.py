@@ -20,7 +20,7 @@ import braidseg
 from braidseg.files import json_hash
 from braidseg.models.build import build_network
 from braidseg.run_folder import RunFolder
-from braidseg.training.checkpoints import read_checkpoint
+from braidseg.runs.checkpoints import read_checkpoint
 
 STORED = Path(__file__).parent / "format-1"
 

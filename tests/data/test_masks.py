@@ -10,7 +10,7 @@ from support import blocks, cli, dataset, labels_of, make_folders, photo, save
 
 from braidseg import UserError
 from braidseg.data.masks import colour_values, count_values, look_up, parse_value, show_value
-from braidseg.images import read_rgb
+from braidseg.media.images import read_rgb
 
 IDS = blocks((0, 1, 2))
 COLOURS = np.array([(0, 0, 0), (0, 0, 200), (0, 200, 0)], np.uint8)

@@ -12,7 +12,7 @@ from support import TINY, blocks, cli, dataset, make_folders, photo, save, train
 
 import braidseg
 from braidseg.depth import FULL_RANGE, to_bytes
-from braidseg.images import read_rgb, read_size
+from braidseg.media.images import read_rgb, read_size
 
 DEEP = {
     "12-bit colour.png": lambda rgb: rgb.astype(np.uint16) * 16,

@@ -25,7 +25,7 @@ from support import (
 
 from braidseg.data.masks import read_mask
 from braidseg.data.problems import override
-from braidseg.training.overrides import data_overrides
+from braidseg.runs.overrides import data_overrides
 
 IDS = blocks((0, 1, 2))
 MOSTLY_EMPTY = blocks((0, 0, 0, 0, 1, 2))

@@ -26,9 +26,9 @@ from support import (
 )
 
 import braidseg
-from braidseg.evaluation import export_check
+from braidseg.export import check as export_check
 from braidseg.files import cache_dir
-from braidseg.images import read_rgb
+from braidseg.media.images import read_rgb
 from braidseg.models.weights import save_weights
 from braidseg.spec import read_spec
 
@@ -93,7 +93,7 @@ def test_int8_is_small_and_close(toy_run, toy_export, toy, tmp_path):
 
 
 def test_a_wrong_export_is_not_written(toy_run, tmp_path, monkeypatch):
-    from braidseg.evaluation import export
+    from braidseg.export import command as export
 
     def scrambled(network, spec, convert=export.to_onnx):
         file = convert(network, spec)

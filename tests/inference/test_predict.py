@@ -13,7 +13,7 @@ from stand_in import save_colour_model
 from support import blocks, cli, make_folders, photo, python, real_data, save, write_clip
 
 import braidseg
-from braidseg.inference.video import camera_frames
+from braidseg.media.video import camera_frames
 
 STRIPES = [(200, 20, 20), (20, 200, 20)]
 PEAK_MEMORY = """

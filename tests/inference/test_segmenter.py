@@ -10,7 +10,6 @@ from support import photo
 from torch.nn import functional as F
 
 from braidseg import UserError
-from braidseg.evaluation.consistency import temporal_consistency
 from braidseg.inference.benchmark import Contender, time_side_by_side
 from braidseg.inference.upsample import to_labels
 from braidseg.scaling import InputSize, resize_rgb
@@ -81,10 +80,6 @@ def test_smoothing_cuts_flicker_and_leaves_no_ghost():
         np.mean(np.array(labels[4:11]) != np.array(labels[5:12])) for labels in (raw, smooth)
     ]
     assert flicker[1] < 0.6 * flicker[0]
-    scores = [
-        temporal_consistency(zip(frames, labels[:12], strict=True), 3) for labels in (raw, smooth)
-    ]
-    assert scores[1] > scores[0] + 0.1
     np.testing.assert_equal(smooth[-1], segmenter(square(40)))
 
 

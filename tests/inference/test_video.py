@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from support import cli, photo
 
-from braidseg.inference.video import read_frames
+from braidseg.media.video import read_frames
 
 STORED = Path(__file__).parents[1] / "format-1"
 # ITU-R BT.2087

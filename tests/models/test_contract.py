@@ -12,9 +12,9 @@ from braidseg.inference.torch_backend import TorchBackend, fold_batch_norm
 from braidseg.labels import LabelSet
 from braidseg.models.build import build_network
 from braidseg.models.weights import load_network, save_weights
+from braidseg.runs.app import model_names, named_architecture
 from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec
-from braidseg.training.sweep import model_names, named_architecture
 
 SMALLER = {"aspp_resnet": "resnet18", "braid_teacher": "test_vit3"}
 

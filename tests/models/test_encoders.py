@@ -14,9 +14,9 @@ from braidseg.inference.torch_backend import TorchBackend
 from braidseg.labels import LabelSet
 from braidseg.models import Braid
 from braidseg.models.encoders import create_encoder
+from braidseg.runs.fit import SyncBatchNormWithActivations
 from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec
-from braidseg.training.fit import SyncBatchNormWithActivations
 
 SMALL = "mobilenetv4_conv_small"
 

@@ -23,13 +23,13 @@ from support import (
 )
 
 import braidseg
+from braidseg.data import teacher
 from braidseg.data.datamodule import TrainingStream, _cut_like
 from braidseg.data.transforms import Augmentation
 from braidseg.data.unlabelled import with_unlabelled
-from braidseg.images import read_rgb
+from braidseg.media.images import read_rgb
 from braidseg.models import Output
 from braidseg.scaling import InputSize
-from braidseg.training import teacher
 from braidseg.training.losses import SegmentationLoss
 
 

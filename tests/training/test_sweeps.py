@@ -26,7 +26,7 @@ from support import (
 )
 
 from braidseg.data.datamodule import TrainingStream
-from braidseg.training import identity
+from braidseg.runs import identity
 
 FAULTY = ["model._target_=tiny.Faulty", *QUICK, "recipe.steps=14", "recipe.val_every=5"]
 

@@ -13,7 +13,7 @@ from matplotlib.text import Text
 from braidseg.analysis.comparison import Group, Study
 from braidseg.analysis.runs import leaving_out
 from braidseg.analysis.tables import timing_setups
-from braidseg.fonts import families_for, is_latin
+from braidseg.media.fonts import families_for, is_latin
 
 MOST_CELLS_NUMBERED = 24
 OBJECT_AXES = {"by_size": "Object size", "by_elongation": "Object elongation"}

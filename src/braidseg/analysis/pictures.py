@@ -13,8 +13,8 @@ from braidseg.analysis.comparison import Group, Study
 from braidseg.analysis.runs import Run, leaving_out
 from braidseg.analysis.tables import percent
 from braidseg.errors import first_line
-from braidseg.images import Raster, read_raster
 from braidseg.labels import IGNORE
+from braidseg.media.images import Raster, read_raster
 from braidseg.run_folder import damaged
 
 MOST_GROUPS = 10

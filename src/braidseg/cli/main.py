@@ -54,15 +54,15 @@ def train(context: typer.Context) -> None:
 
     --cfg job shows every key. --config-dir FOLDER adds configs of your own.
     """
-    from braidseg.training import sweep
+    from braidseg.runs.app import train_command
 
-    sweep.train(context.args)
+    train_command(context.args)
 
 
 @app.command()
 def resume(run: Path, data: MovedData = None, trust_code: Trust = False) -> None:
     """Continue a run from its last checkpoint."""
-    from braidseg.training import launch
+    from braidseg.runs import launch
 
     launch.resume(run, data, trust_code)
 
@@ -89,7 +89,7 @@ def evaluate(
     """Score a model on a dataset, at the labels' own resolution."""
     from braidseg.cli import printing
     from braidseg.evaluation.commands import Scoring, evaluate_model, parse_scales, submit
-    from braidseg.training.overrides import data_overrides
+    from braidseg.runs.overrides import data_overrides
 
     scoring = Scoring(
         split, flip, parse_scales(scales), backend, data_overrides(overrides or []), trust_code
@@ -112,7 +112,7 @@ def score(
     """Score predicted masks, from this tool or any other."""
     from braidseg.cli import printing
     from braidseg.evaluation.commands import score_masks
-    from braidseg.training.overrides import data_overrides
+    from braidseg.runs.overrides import data_overrides
 
     printing.scores(score_masks(masks, data, split, data_overrides(overrides or [])), as_json)
 
@@ -146,7 +146,7 @@ def check(
     """Read a whole dataset, and say what it holds and what is wrong."""
     from braidseg.cli import printing
     from braidseg.data.check import check_dataset
-    from braidseg.training.overrides import data_overrides
+    from braidseg.runs.overrides import data_overrides
 
     summary = check_dataset(data, data_overrides(overrides or []), sheet)
     printing.dataset(summary, as_json)
@@ -188,7 +188,7 @@ def export(
     trust_code: Trust = False,
 ) -> None:
     """Write one self-describing ONNX file, checked against its run."""
-    from braidseg.evaluation import export as exporting
+    from braidseg.export import command as exporting
     from braidseg.scaling import parse_size
 
     check = exporting.export(model, out, parse_size(size) if size else None, int8, data, trust_code)
@@ -208,8 +208,8 @@ def benchmark(
     """Time models side by side, from RGB bytes to a full-size label map."""
     from braidseg.cli import printing
     from braidseg.inference.benchmark import benchmark_models
+    from braidseg.runs.app import named_architecture
     from braidseg.scaling import parse_size
-    from braidseg.training.sweep import named_architecture
 
     is_name = [Path(model).stem == model and not Path(model).exists() for model in models]
     named = {

@@ -17,7 +17,7 @@ from braidseg.data.sources import find_root
 from braidseg.errors import UserError
 from braidseg.files import atomic, cache_dir, json_hash
 from braidseg.labels import IGNORED_COLOUR, LabelSet
-from braidseg.overlay import draw_text, legend, paint
+from braidseg.media.overlay import draw_text, legend, paint
 from braidseg.ownership import OutputFile
 from braidseg.scaling import resize_labels, resize_rgb
 

@@ -20,8 +20,8 @@ from braidseg.data.survey import Facts, files_of
 from braidseg.depth import FULL_RANGE, PhotoRange
 from braidseg.errors import UserError, shortlist, suggest
 from braidseg.files import file_hash, json_hash
-from braidseg.images import read_rgb
 from braidseg.labels import IGNORE, LabelSet
+from braidseg.media.images import read_rgb
 
 BENCHMARKS = ("camvid", "cityscapes", "voc")
 EVERYTHING = "all"  # in place of a split

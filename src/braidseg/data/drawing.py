@@ -15,7 +15,7 @@ from braidseg.data.listing import MaskSource
 from braidseg.data.masks import TRANSPARENT, RawMask, count_values, look_up, read_mask, runs
 from braidseg.errors import FileError
 from braidseg.files import atomic, cache_dir, file_hash, json_hash
-from braidseg.images import read_size
+from braidseg.media.images import read_size
 from braidseg.scaling import Size
 
 MAX_COORDINATE = 10**6

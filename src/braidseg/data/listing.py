@@ -13,8 +13,8 @@ from braidseg.data.options import DataOptions
 from braidseg.data.problems import Problem
 from braidseg.errors import UserError
 from braidseg.files import file_hash, read_json
-from braidseg.images import is_image
 from braidseg.labels import Colour
+from braidseg.media.images import is_image
 
 JSON_FILES_TRIED = 8
 

@@ -13,8 +13,8 @@ import cv2
 import numpy as np
 
 from braidseg.errors import FileError
-from braidseg.images import Raster, read_raster
 from braidseg.labels import Colour
+from braidseg.media.images import Raster, read_raster
 from braidseg.scaling import row_bands
 
 COLOUR = 1 << 24  # set in the value of every colour that is not a grey

@@ -11,7 +11,7 @@ from braidseg.data.listing import Sample
 from braidseg.data.survey import survey
 from braidseg.errors import say
 from braidseg.files import atomic, visible_files
-from braidseg.images import is_image
+from braidseg.media.images import is_image
 from braidseg.run_folder import RunFolder
 
 TRAINED_ON = ("train", "unlabelled")

@@ -16,7 +16,7 @@ from braidseg.data.shapes import lengths, object_box, solid_values
 from braidseg.depth import PhotoRange, levels_used
 from braidseg.errors import FileError, UserError
 from braidseg.files import file_hash, json_hash
-from braidseg.images import read_raster, read_size
+from braidseg.media.images import read_raster, read_size
 
 MAX_VALUES = 4096  # in one mask; more is a photo
 LARGE = 30_000_000  # pixels; such images are read one at a time, to bound memory

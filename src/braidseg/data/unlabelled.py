@@ -15,8 +15,8 @@ from braidseg.data.problems import Problem, refuse_errors
 from braidseg.data.survey import survey
 from braidseg.errors import UserError
 from braidseg.files import atomic, cache_dir, file_hash, read_json, visible_files, write_json
-from braidseg.images import is_image
-from braidseg.inference.video import frame_count, is_video, read_frames
+from braidseg.media.images import is_image
+from braidseg.media.video import frame_count, is_video, read_frames
 from braidseg.ownership import holds_results
 from braidseg.run_folder import RunFolder
 

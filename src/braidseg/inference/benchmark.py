@@ -12,7 +12,6 @@ from torch import nn
 
 from braidseg.errors import say
 from braidseg.files import write_json
-from braidseg.images import read_rgb
 from braidseg.inference.convert import NotExportable, to_onnx
 from braidseg.inference.hardware import device_name
 from braidseg.inference.loading import (
@@ -27,6 +26,7 @@ from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.torch_backend import torch_backend
 from braidseg.labels import LabelSet
+from braidseg.media.images import read_rgb
 from braidseg.models.build import build_network
 from braidseg.models.cost import count_cost
 from braidseg.models.weights import load_network

@@ -16,11 +16,11 @@ from PIL import Image
 from braidseg.depth import FULL_RANGE
 from braidseg.errors import UserError
 from braidseg.files import PARTIAL
-from braidseg.images import read_raster, read_rgb
 from braidseg.inference.outputs import KINDS, Input
-from braidseg.inference.video import read_frames
 from braidseg.labels import LabelSet
-from braidseg.overlay import LEGEND_GREY, paint
+from braidseg.media.images import read_raster, read_rgb
+from braidseg.media.overlay import LEGEND_GREY, paint
+from braidseg.media.video import read_frames
 from braidseg.ownership import OLD_PREDICT_LEDGER, OutputFolder
 
 UNKNOWN_INPUT = "unknown"

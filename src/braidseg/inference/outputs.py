@@ -11,8 +11,8 @@ from pathlib import Path
 
 from braidseg.errors import UserError
 from braidseg.files import file_hash, visible_files
-from braidseg.images import is_image
-from braidseg.inference.video import is_video
+from braidseg.media.images import is_image
+from braidseg.media.video import is_video
 from braidseg.run_folder import RunFolder
 
 MAPS, PICTURES = ("masks", "mattes"), ("overlays", "blurred")

@@ -17,7 +17,6 @@ from PIL import Image
 from tqdm import tqdm
 
 from braidseg.errors import UserError, first_line, say, shortlist
-from braidseg.images import read_raster
 from braidseg.inference.loading import load_segmenter
 from braidseg.inference.matte import blur, soft_alpha
 from braidseg.inference.outputs import PICTURES, Input, find_inputs
@@ -25,9 +24,10 @@ from braidseg.inference.results import Results
 from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.smoothing import Smoother
 from braidseg.inference.upsample import to_labels
-from braidseg.inference.video import Frame, LostFrames, camera_frames, frame_count, read_frames
-from braidseg.inference.video_writer import VideoWriter, write_video
-from braidseg.overlay import overlay
+from braidseg.media.images import read_raster
+from braidseg.media.overlay import overlay
+from braidseg.media.video import Frame, LostFrames, camera_frames, frame_count, read_frames
+from braidseg.media.video_writer import VideoWriter, write_video
 from braidseg.ownership import OutputFolder
 from braidseg.scaling import size_of
 

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from braidseg.data.teacher import TEMPERATURE
 from braidseg.labels import IGNORE
 from braidseg.models.layers import Output
 
 MAX_WEIGHT = 10
 LEAST_HARD_SHARE = 1 / 16
-TEMPERATURE = 2
 
 
 def class_weights(class_pixels: np.ndarray, power: float) -> Tensor:

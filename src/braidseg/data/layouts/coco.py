@@ -15,8 +15,8 @@ from braidseg.data.names import UNSPLIT, fold, split_named
 from braidseg.data.problems import override
 from braidseg.errors import FileError, UserError, first_line, shortlist
 from braidseg.files import json_hash, read_json
-from braidseg.images import MAX_PIXELS
 from braidseg.labels import IGNORE, MAX_CLASSES
+from braidseg.media.images import MAX_PIXELS
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ from braidseg.data.names import fold
 from braidseg.data.problems import Problem
 from braidseg.errors import FileError, UserError, first_line, shortlist
 from braidseg.files import atomic, cache_dir, file_hash, json_hash, read_json
-from braidseg.images import MAX_PIXELS, read_rgb
 from braidseg.labels import IGNORE, MAX_CLASSES
+from braidseg.media.images import MAX_PIXELS, read_rgb
 
 IGNORED = class_lists.UNLABELLED
 SAVE_AGAIN = "Save it again in Labelme."

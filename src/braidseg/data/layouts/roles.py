@@ -12,7 +12,7 @@ from braidseg.data.memo import remembered, stamp
 from braidseg.data.names import MASK_HINT, PHOTO_HINT, fold, hinted
 from braidseg.errors import UserError
 from braidseg.files import bytes_hash
-from braidseg.images import read_raster
+from braidseg.media.images import read_raster
 
 SAMPLED = 8  # files in each series of like names
 SAMPLED_ROWS = 128

@@ -18,8 +18,8 @@ from braidseg.data.masks import RawMask
 from braidseg.data.names import SPLITS, UNSPLIT
 from braidseg.errors import FileError, UserError, first_line, shortlist
 from braidseg.files import file_hash, json_hash, read_text
-from braidseg.images import read_size
 from braidseg.labels import IGNORE, MAX_CLASSES
+from braidseg.media.images import read_size
 
 POLYGON = re.compile(rb"\W*\d+(\.0*)?([ \t]+[-+.\deE]+){4,}")
 BOX_NUMBERS = 4

@@ -9,8 +9,8 @@ from braidseg.data.listing import Folder, Listing, MaskClass, MaskFile, Sample
 from braidseg.data.names import SPLITS
 from braidseg.data.problems import Problem
 from braidseg.files import read_lines
-from braidseg.images import is_image
 from braidseg.labels import IGNORE, Colour
+from braidseg.media.images import is_image
 
 NAMES = (
     "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair",

@@ -15,17 +15,17 @@ from braidseg.errors import UserError
 from braidseg.files import bytes_hash, file_hash, json_hash
 from braidseg.inference.loading import model_file
 from braidseg.models.build import OWN_NETWORKS, find_network
-from braidseg.training.config import Job
+from braidseg.runs.config import Job
 
 # The code between a dataset and the chosen weights. The data's readers are not here,
 # because the fingerprint holds what they decide.
 TRAINING_CODE = (
     "models/*.py",
-    "training/fit.py", "training/module.py", "training/losses.py", "training/optimisers.py",
-    "training/config.py", "training/sizes.py", "training/convolution.py", "training/teacher.py",
+    "runs/fit.py", "training/module.py", "training/losses.py", "training/optimisers.py",
+    "runs/config.py", "data/sizes.py", "training/convolution.py", "data/teacher.py",
     "data/datamodule.py", "data/transforms.py", "data/masks.py", "data/drawing.py",
     "data/layouts/labelme.py", "data/layouts/ultralytics.py", "evaluation/scores.py",
-    "inference/upsample.py", "images.py", "depth.py", "scaling.py",
+    "inference/upsample.py", "media/images.py", "depth.py", "scaling.py",
 )  # fmt: skip
 COSMETIC = {
     "enable_progress_bar",

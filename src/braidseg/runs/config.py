@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from braidseg.data import sizes
 from braidseg.data.dataset import BENCHMARKS, Dataset, SplitRecord
 from braidseg.data.opening import open_dataset
 from braidseg.data.options import DataOptions, Settings, validated
@@ -14,7 +15,6 @@ from braidseg.data.sources import default_root
 from braidseg.data.unlabelled import with_unlabelled
 from braidseg.errors import UserError, say
 from braidseg.scaling import MAX_SIDE, InputSize
-from braidseg.training import sizes
 
 Side = Annotated[int, Field(ge=16, le=MAX_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]

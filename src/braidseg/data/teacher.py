@@ -18,7 +18,8 @@ from braidseg.inference.onnx_file import OnnxFile
 from braidseg.models.build import OWN_NETWORKS
 from braidseg.run_folder import RunFolder
 from braidseg.spec import read_spec
-from braidseg.training.losses import TEMPERATURE
+
+TEMPERATURE = 2  # softens the probabilities (Hinton et al., 2015)
 
 
 def check_teacher(teacher: Path, dataset: Dataset) -> None:

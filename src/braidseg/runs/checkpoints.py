@@ -19,9 +19,9 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from braidseg.errors import UserError, first_line, say
 from braidseg.files import atomic, write_text
 from braidseg.run_folder import RunFolder
+from braidseg.runs.signals import DeferredSignals
 from braidseg.spec import FORMAT_VERSION, check_format
 from braidseg.training.module import Diverged, Progress, SegmentationModule
-from braidseg.training.signals import DeferredSignals
 
 DOS_FOLDER = 0x10  # among a zip entry's attributes
 

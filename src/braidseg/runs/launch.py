@@ -15,18 +15,18 @@ from filelock import FileLock, Timeout
 
 from braidseg.data.dataset import Dataset
 from braidseg.data.seen import record_training_pictures
+from braidseg.data.teacher import check_teacher
 from braidseg.errors import UserError, first_line, require, say
 from braidseg.files import PARTIAL, json_hash, write_json, write_text
 from braidseg.inference.hardware import device_name
 from braidseg.inference.loading import model_file
 from braidseg.run_folder import RunFolder
-from braidseg.training.config import Job, complete, open_data, parse_job
-from braidseg.training.identity import Identity, identify, versions
-from braidseg.training.machine import choose_hardware, is_first_process, outside_launcher
-from braidseg.training.recorded_data import open_recorded
-from braidseg.training.signals import DeferredSignals
-from braidseg.training.sweep import model_names, named_architecture
-from braidseg.training.teacher import check_teacher
+from braidseg.runs.app import model_names, named_architecture
+from braidseg.runs.config import Job, complete, open_data, parse_job
+from braidseg.runs.identity import Identity, identify, versions
+from braidseg.runs.machine import choose_hardware, is_first_process, outside_launcher
+from braidseg.runs.recorded_data import open_recorded
+from braidseg.runs.signals import DeferredSignals
 
 _described: set[str] = set()
 
@@ -67,7 +67,7 @@ def launch(job: Job, out: Path) -> RunFolder:
     in_process = job.processes == 1 or outside_launcher()
     try:
         if not run.exists():
-            from braidseg.training.fit import new_network
+            from braidseg.runs.fit import new_network
 
             new_network(job, dataset, trust_code=True)  # a wrong network leaves no folder behind
         with _locked(run):
@@ -198,14 +198,14 @@ def _changed_in_model(job: Job) -> list[str]:
 
 
 def _train(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> None:
-    from braidseg.training.fit import fit
+    from braidseg.runs.fit import fit
 
     fit(run, job, dataset, trust_code)
 
 
 def _train_and_finish(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> None:
-    from braidseg.training.finish import finish
-    from braidseg.training.fit import fit
+    from braidseg.runs.finish import finish
+    from braidseg.runs.fit import fit
 
     step = run.info()["step"]
     say(f"{run.path}: " + (f"continuing from step {step}" if step else "starting"))

@@ -11,7 +11,7 @@ from braidseg.data.dataset import Dataset
 from braidseg.depth import FULL_RANGE
 from braidseg.errors import UserError
 from braidseg.run_folder import RunFolder
-from braidseg.training.config import Data, open_data
+from braidseg.runs.config import Data, open_data
 
 
 def open_recorded(run: RunFolder, data: Data) -> Dataset:

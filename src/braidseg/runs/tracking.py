@@ -11,10 +11,10 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from braidseg.analysis.charts import confusion_chart
 from braidseg.errors import UserError, first_line
-from braidseg.overlay import overlay
+from braidseg.media.overlay import overlay
 from braidseg.run_folder import RunFolder
+from braidseg.runs.config import Job
 from braidseg.scaling import resize_labels, size_of
-from braidseg.training.config import Job
 from braidseg.training.module import SegmentationModule
 
 

@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 
 from braidseg.errors import UserError, first_line, require
-from braidseg.inference.hdr import ToRgb
-from braidseg.inference.video_damage import missing_frames
+from braidseg.media.hdr import ToRgb
+from braidseg.media.video_damage import missing_frames
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv"),

@@ -9,7 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 
 from braidseg.errors import UserError, first_line, require, suggest
-from braidseg.training.text_values import as_override, read_values
+from braidseg.runs.text_values import as_override, read_values
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/ inside the package; a checkout has it at the top.

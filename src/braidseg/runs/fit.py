@@ -15,6 +15,7 @@ from torch import nn
 
 from braidseg.data.datamodule import SegmentationData, TrainingStream
 from braidseg.data.dataset import DataChanged, Dataset
+from braidseg.data.teacher import teacher_answers
 from braidseg.data.transforms import Augmentation
 from braidseg.errors import UserError, first_line
 from braidseg.inference.hardware import keep_freed_memory, usable_cores
@@ -24,15 +25,14 @@ from braidseg.models.build import build_network, without_pretraining
 from braidseg.models.layers import Output, as_output
 from braidseg.models.weights import start_from
 from braidseg.run_folder import RunFolder
-from braidseg.training.checkpoints import Checkpoints, read_checkpoint
-from braidseg.training.config import Job
+from braidseg.runs.checkpoints import Checkpoints, read_checkpoint
+from braidseg.runs.config import Job
+from braidseg.runs.machine import is_first_process, outside_launcher
+from braidseg.runs.signals import DeferredSignals
 from braidseg.training.losses import SegmentationLoss, class_weights
-from braidseg.training.machine import is_first_process, outside_launcher
 from braidseg.training.module import Plan, Progress, SegmentationModule
 from braidseg.training.optimisers import build_optimiser
 from braidseg.training.progress_bar import ProgressBar
-from braidseg.training.signals import DeferredSignals
-from braidseg.training.teacher import teacher_answers
 
 
 def new_network(job: Job, dataset: Dataset, trust_code: bool) -> nn.Module:
@@ -129,7 +129,7 @@ def fit(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> Progres
             logging.getLogger(name).setLevel(logging.WARNING)
         callbacks: list[Callback] = []
         if is_first_process() and job.logger.name != "none":
-            from braidseg.training.tracking import tracking
+            from braidseg.runs.tracking import tracking
 
             callbacks.append(stack.enter_context(tracking(module, job, run)))
         if is_first_process() and job.trainer.get("enable_progress_bar", True):

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from braidseg.fonts import default_font, is_latin, letters
 from braidseg.labels import LabelSet
+from braidseg.media.fonts import default_font, is_latin, letters
 
 LEGEND_GREY = 24
 

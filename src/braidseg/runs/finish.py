@@ -12,9 +12,9 @@ from braidseg.inference.loading import load_reference
 from braidseg.models.build import without_pretraining
 from braidseg.models.weights import save_weights
 from braidseg.run_folder import RunFolder
+from braidseg.runs.checkpoints import write_history
+from braidseg.runs.config import Job
 from braidseg.spec import ModelSpec
-from braidseg.training.checkpoints import write_history
-from braidseg.training.config import Job
 from braidseg.training.module import Progress
 
 BENCHMARK_SECONDS = 1

@@ -15,8 +15,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from braidseg.errors import UserError, first_line, say, suggest
 from braidseg.files import explain_failure, json_hash
+from braidseg.runs.overrides import CONF, explain, prepare
 from braidseg.spec import read_spec
-from braidseg.training.overrides import CONF, explain, prepare
 
 SWEEP_FLAGS = {"-m", "--multirun"}
 SHOWING_FLAGS = {"-c", "--cfg", "-i", "--info"}
@@ -25,7 +25,7 @@ _failures: set[str] = set()
 _sweep_process: int | None = None
 
 
-def train(arguments: list[str]) -> None:
+def train_command(arguments: list[str]) -> None:
     global _sweep_process
     flags, overrides = prepare(arguments)
     if not any(re.match(r"\+*sweep=", override) for override in overrides):
@@ -59,8 +59,8 @@ def _first_value(text: str) -> str:
 
 
 def run_job(config: DictConfig) -> None:
-    from braidseg.training.config import parse_job
-    from braidseg.training.launch import launch
+    from braidseg.runs.config import parse_job
+    from braidseg.runs.launch import launch
 
     try:
         values = _resolved(config)

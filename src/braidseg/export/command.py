@@ -6,11 +6,12 @@ from pathlib import Path
 from braidseg.data.sources import default_root, find_root
 from braidseg.errors import UserError, require, say, shortlist
 from braidseg.evaluation.evaluate import miou_of, predictor, spread_over
-from braidseg.evaluation.export_check import Checker, ExportCheck
 from braidseg.evaluation.model_data import open_for_model
-from braidseg.inference.convert import quantise, to_onnx
+from braidseg.export.check import Checker, ExportCheck
+from braidseg.export.int8 import quantise
+from braidseg.export.mixed_precision import safer_mixes
+from braidseg.inference.convert import to_onnx
 from braidseg.inference.loading import is_export, model_file
-from braidseg.inference.mixed_precision import safer_mixes
 from braidseg.inference.onnx_file import OnnxFile, is_ours
 from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.torch_backend import TorchBackend

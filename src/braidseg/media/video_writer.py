@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from braidseg.errors import require
-from braidseg.inference.video import Frame, open_video, packets_of
+from braidseg.media.video import Frame, open_video, packets_of
 
 TICK = Fraction(1, 90000)
 MP4_SOUND = ("aac", "mp3", "mp3float", "ac3", "eac3", "alac")  # those that players expect there
