@@ -11,7 +11,7 @@ from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.torch_backend import FromBytes
 from braidseg.labels import LabelSet
 from braidseg.models.build import build_network
-from braidseg.runs.app import named_architecture
+from braidseg.runs.catalogue import named_architecture
 from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec
 

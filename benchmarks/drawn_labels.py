@@ -5,7 +5,7 @@ python benchmarks/drawn_labels.py
 Each photo has 200 objects. The layouts take turns, step by step, with braid_n's default recipe.
 """
 
-import braidseg.training  # noqa: F401  (sets up the libraries before they are imported)
+import braidseg.runs  # noqa: F401  (sets up the libraries before they are imported)
 
 # isort: split
 import json
@@ -21,7 +21,7 @@ import yaml
 from torch.utils.data import default_collate
 
 from braidseg.data.drawing import draw_objects
-from braidseg.runs.app import named_architecture
+from braidseg.runs.catalogue import named_architecture
 from braidseg.runs.config import complete, open_data, parse_job
 from braidseg.runs.fit import build, new_network
 from braidseg.runs.overrides import CONF

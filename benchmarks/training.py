@@ -6,7 +6,7 @@ RUN gives the network, the data and the recipe. The plain step is float32 and NC
 every loss at full resolution.
 """
 
-import braidseg.training  # noqa: F401  (sets up the libraries before they are imported)
+import braidseg.runs  # noqa: F401  (sets up the libraries before they are imported)
 
 # isort: split
 import sys

@@ -37,6 +37,8 @@ trainer: # passed to Lightning's Trainer, as is any other trainer.KEY
   num_nodes: 1
   precision: auto
 
+callbacks: {} # callbacks.NAME._target_ adds any Lightning callback
+
 hydra:
   output_subdir: null
   run:

@@ -1,2 +1,2 @@
 # Only the run folder is written.
-name: none
+others: {}

@@ -1,2 +1,2 @@
 # Event files go to tensorboard/ in the run folder.
-name: tensorboard
+tensorboard: true

@@ -1,4 +1,4 @@
-name: wandb
+wandb: true
 project: braidseg
 entity: null
 offline: false

@@ -3,6 +3,7 @@ name: bisenetv2
 steps: 150000
 batch_size: 16
 optimiser: sgd
+schedule: poly
 lr: 0.05
 backbone_lr: 1
 frozen_levels: 0
@@ -14,7 +15,9 @@ crop: [512, 1024]
 scales: [0.75, 1, 1.25, 1.5, 1.75, 2]
 flip: true
 colour: 0
+augment: []
 
+loss: cross_entropy
 class_weights: 0
 dice: 0
 hard_threshold: 0.7

@@ -1,10 +1,11 @@
 name: fast
 steps: null # null: enough to see each training pixel about 20 times
 batch_size: 8 # over all devices
-optimiser: muon # muon, adamw, adam or sgd
+optimiser: muon # muon, adamw, adam, sgd, or a _target_
+schedule: poly # poly or cosine, after the warm-up, or a _target_
 lr: 0.006
 backbone_lr: 0.25 # a pretrained backbone's share of lr
-frozen_levels: 2 # of a braid network's pretrained encoder, from 1/4 on; a ViT is one level
+frozen_levels: 2 # of a pretrained encoder, from 1/4 on; a ViT is one level
 weight_decay: 0.05 # never on BatchNorm or biases
 warmup: 50 # steps, but at most a tenth of the run
 
@@ -13,7 +14,9 @@ crop: null # [height, width]; null follows from the image size
 scales: [0.75, 1, 1.25, 1.5]
 flip: null # null: yes, unless a class name says left or right
 colour: 0.2 # strength of brightness, contrast, saturation and hue jitter
+augment: [] # albumentations _target_s, applied to each crop
 
+loss: cross_entropy # cross_entropy, focal, or a _target_; Dice is added to it
 class_weights: 0 # inverse frequency to this power; on top of Dice, they gain nothing
 dice: 1 # weight of the Dice loss
 hard_threshold: null # hard-pixel mining: pixels whose true class is less likely than this

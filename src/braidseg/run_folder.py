@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from braidseg.errors import UserError, first_line
+from braidseg.errors import UserError, first_line, say
 from braidseg.files import read_json, read_text, write_json
 from braidseg.spec import FORMAT_VERSION, check_format
 
@@ -85,6 +85,12 @@ class RunFolder:
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
 
+    def is_finished(self) -> bool:
+        written = (self.weights, self.metrics_file, self.history_file)
+        return (
+            self.exists() and self.info()["state"] == "finished" and all(map(Path.exists, written))
+        )
+
     def info(self) -> dict[str, Any]:
         path = self.path / "run.json"
         info = checked(read_json(path), {"format_version": int}, path)
@@ -110,6 +116,17 @@ class RunFolder:
 
     def split(self) -> dict[str, Any]:
         return _read_if_there(self.split_file, {"train": dict})
+
+
+def newest(models: list[Path]) -> Path:
+    """A pattern such as runs/braid_n-* may match several runs. The last to begin is meant."""
+    if len(models) == 1:
+        return models[0]
+    runs = [RunFolder.open(path) for path in models]
+    finished = [run for run in runs if run.is_finished()] or runs
+    chosen = max(finished, key=lambda run: (run.info()["started"], run.config_file.stat().st_mtime))
+    say(f"Of the {len(runs)} runs given, the newest finished one is used: {chosen.path}")
+    return chosen.path
 
 
 def checked(value: Any, shape: Any, path: Path, what: str = "its content") -> Any:

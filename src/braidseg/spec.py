@@ -1,9 +1,10 @@
 """What weights and exports say about themselves."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
@@ -12,7 +13,7 @@ from braidseg.errors import UserError, first_line
 from braidseg.labels import LabelSet
 from braidseg.scaling import InputSize
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "braidseg"
 
 
@@ -24,6 +25,20 @@ def check_format(stored: dict[str, Any], source: Path) -> None:
         )
 
 
+class Normalisation(NamedTuple):
+    """Of red, green and blue from 0 to 1."""
+
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    @classmethod
+    def of(cls, mean: Iterable[Any], deviation: Iterable[Any]) -> "Normalisation":
+        return cls(tuple(map(float, mean)), tuple(map(float, deviation)))
+
+
+IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
 @dataclass(frozen=True)
 class ModelSpec:
     name: str
@@ -31,6 +46,7 @@ class ModelSpec:
     labels: LabelSet
     input_size: InputSize
     data: dict[str, Any] = field(default_factory=dict)  # how the training masks were read
+    normalisation: Normalisation = IMAGENET
 
     @property
     def photo_range(self) -> PhotoRange | None:
@@ -49,13 +65,18 @@ class ModelSpec:
                 "colours": self.labels.colours,
                 "input_size": asdict(self.input_size),
                 "data": self.data,
+                "normalisation": self.normalisation._asdict(),
             }
         )
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, str], source: Path) -> "ModelSpec":
+        return cls.from_json(metadata.get(METADATA_KEY, ""), source)
+
+    @classmethod
+    def from_json(cls, text: str, source: Path) -> "ModelSpec":
         try:
-            stored = json.loads(metadata[METADATA_KEY])
+            stored = json.loads(text)
             check_format(stored, source)
             colours = tuple((red, green, blue) for red, green, blue in stored["colours"])
             return cls(
@@ -64,6 +85,8 @@ class ModelSpec:
                 LabelSet(tuple(stored["classes"]), colours),
                 InputSize(**stored["input_size"]),
                 stored["data"],
+                # Format 1 has none: every network had ImageNet's.
+                Normalisation.of(**stored.get("normalisation", IMAGENET._asdict())),
             )
         except (KeyError, TypeError, ValueError):
             raise UserError(

@@ -126,7 +126,7 @@ def curves_chart(study: Study) -> Figure:
     for group in study.groups:
         for run in group.runs:
             with leaving_out():
-                history, style = run.history(), {"color": _colour(study, group), "linewidth": 1.1}
+                history, style = run.history, {"color": _colour(study, group), "linewidth": 1.1}
                 left.plot(history["step"], history["main_loss"], **style)
                 scored = history.dropna(subset="val_miou")
                 right.plot(scored["step"], 100 * scored["val_miou"], marker=".", **style)

@@ -170,7 +170,11 @@ def _label(groups: list[Group], differing: list[str]) -> None:
             is_random = settings.get("model.pretrained") is False and "init" not in settings
             details.append(f"{backbone}, random start" if is_random else backbone)
         shown = dict.fromkeys([*keys[group], *group.runs[0].info.get("changed_in_model", [])])
-        details += [f"{key}={_shown(settings[key])}" for key in shown if key in settings]
+        details += [
+            f"{key}={_shown(settings[key])}"
+            for key in shown
+            if key in settings and not key.endswith(".code")
+        ]
         group.label = group.name + (f" ({', '.join(details)})" if details else "")
     for twins in _grouped(groups, lambda group: group.label):
         for group in twins if len(twins) > 1 else []:

@@ -20,11 +20,22 @@ SAMPLE = {"file": str, "kind": str, "name": str, "miou": (int, float, type(None)
 
 @dataclass(frozen=True)
 class Run:
+    """A run folder's contents. `metrics` is metrics.json: for each scored split, its scores."""
+
     folder: RunFolder
     info: dict[str, Any]
     metrics: dict[str, Any]
     speed: dict[str, Any]
 
+    @classmethod
+    def open(cls, folder: RunFolder) -> Run:
+        return cls(folder, folder.info(), folder.metrics(), folder.benchmark())
+
+    @property
+    def path(self) -> Path:
+        return self.folder.path
+
+    @property
     def history(self) -> DataFrame:
         return _table(
             self.folder.history_file, {"step": int, "main_loss": float, "val_miou": float}
@@ -72,7 +83,7 @@ def load_runs(paths: Iterable[str | Path]) -> list[Run]:
     runs = []
     for folder in folders.values():
         with leaving_out() if len(folders) > 1 else nullcontext():
-            runs.append(Run(folder, folder.info(), folder.metrics(), folder.benchmark()))
+            runs.append(Run.open(folder))
     return sorted(runs, key=lambda run: run.info["started"])
 
 

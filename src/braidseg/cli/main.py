@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
 
@@ -45,10 +46,10 @@ def train(context: typer.Context) -> None:
 
     \b
     model=       baseline, plus_aux, plus_aafm, plus_cgm, full, literal_aafm,
-                 aspp_resnet, braid_n, braid_s, braid_teacher
+                 aspp_resnet, braid_n, braid_s, braid_teacher, smp
     data=        toy, camvid, cityscapes, voc, custom
     recipe=      fast, bisenetv2, multipath, multipath_camvid, aspp
-    logger=      none, wandb, tensorboard
+    logger=      none, wandb, tensorboard, [wandb,tensorboard]
     experiment=  ablation, demo, multipath_cityscapes, multipath_camvid,
                  aspp_cityscapes, aspp_voc
 
@@ -172,7 +173,12 @@ def predict(
 ) -> None:
     """Segment images, folders, videos or a camera."""
     from braidseg.inference import predict as predicting
+    from braidseg.run_folder import RunFolder, newest
 
+    runs = [*takewhile(lambda word: model.is_dir() and RunFolder(Path(word)).exists(), inputs)]
+    model, inputs = newest([model, *map(Path, runs)]), inputs[len(runs) :]
+    if not inputs:
+        raise UserError("Give something to segment: images, videos, folders, or camera.")
     wanted = predicting.Wanted(tile, smooth, tuple(matte or ()), tuple(blur or ()))
     if predicting.predict(model, inputs, out, wanted, backend, trust_code):
         raise typer.Exit(1)
@@ -180,7 +186,7 @@ def predict(
 
 @app.command()
 def export(
-    model: Model,
+    model: Annotated[list[Path], Argument(help="A run folder, or its model.safetensors.")],
     out: Annotated[Path, Option(help="The .onnx file to write.")],
     size: Size = None,
     int8: Annotated[bool, Option("--int8", help="Quantise, on the run's training images.")] = False,
@@ -189,9 +195,12 @@ def export(
 ) -> None:
     """Write one self-describing ONNX file, checked against its run."""
     from braidseg.export import command as exporting
+    from braidseg.run_folder import newest
     from braidseg.scaling import parse_size
 
-    check = exporting.export(model, out, parse_size(size) if size else None, int8, data, trust_code)
+    check = exporting.export(
+        newest(model), out, parse_size(size) if size else None, int8, data, trust_code
+    )
     print(check.describe(out))
 
 
@@ -208,7 +217,7 @@ def benchmark(
     """Time models side by side, from RGB bytes to a full-size label map."""
     from braidseg.cli import printing
     from braidseg.inference.benchmark import benchmark_models
-    from braidseg.runs.app import named_architecture
+    from braidseg.runs.catalogue import named_architecture
     from braidseg.scaling import parse_size
 
     is_name = [Path(model).stem == model and not Path(model).exists() for model in models]

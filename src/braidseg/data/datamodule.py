@@ -1,128 +1,205 @@
-"""Batches for Lightning, from any checked dataset."""
+"""Batches for Lightning, from any dataset that `braidseg check` reads."""
 
-from collections.abc import Callable
-from functools import lru_cache
+import math
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
-from torch.nn import functional as F
-from torch.utils import data
+from torch.utils.data import DataLoader
 
+from braidseg.data.crops import TrainingStream, WholeImages
 from braidseg.data.dataset import Dataset
-from braidseg.data.listing import Sample
-from braidseg.data.transforms import Augmentation, Crop
-from braidseg.labels import IGNORE
-from braidseg.scaling import resize_rgb, size_of
+from braidseg.data.loaders import CropLoader, EvenShares, Position, leave_stopping_to_the_trainer
+from braidseg.data.options import DataOptions, validated
+from braidseg.data.sizes import choose_view
+from braidseg.data.sources import default_root, find_root
+from braidseg.data.teacher import check_teacher, teacher_probabilities
+from braidseg.data.training_set import open_for_training
+from braidseg.data.transforms import Augmentation
+from braidseg.errors import UserError, say
+from braidseg.inference.hardware import usable_cores
+from braidseg.scaling import Size
 
-TAUGHT_STRIDE = 4
+MOST_WORKERS = 8
 
 
-@lru_cache(maxsize=4)
-def _shuffled(seed: int, epoch: int, length: int) -> np.ndarray:
-    return np.random.default_rng([seed, 0, epoch]).permutation(length)
+def default_seed() -> int:
+    return int(os.environ.get("PL_GLOBAL_SEED", 0))
 
 
-class TrainingStream(data.Dataset):
-    """An endless series of crops, in which the nth depends only on the seed and on n.
+class SegmentationDataModule(LightningDataModule):
+    """Reads and checks a labelled folder at once, and holds out a val split if it has none.
 
-    So a run resumes anywhere without replay, and no two workers or processes draw alike.
+    A batch is a dict. `image` is uint8 (N, 3, H, W), and `mask` uint8 (N, H, W) with 255 to
+    ignore. Training batches are random crops. The others hold one whole image, scaled, with its
+    `name`, its original `size` and its mask at that size. `predict` takes test, or else val.
+
+    Args:
+        root: The folder, or "toy".
+        batch_size: Over all processes.
+        size: (height, width). Images are scaled to this area. By default it follows from the data.
+        crop: (height, width) of training crops. Likewise.
+        transform: An albumentations transform for each crop, on uint8. What it fills is ignored.
+        stretch: (height, width) to resize whole images to, whatever their shape.
+        scales: A crop is taken at one of these.
+        flip: By default on, unless a class name says left or right.
+        colour: The strength of colour jitter.
+        teacher: A run or an export, whose probabilities come as `teacher_probabilities`.
+        unlabelled: A folder of photos and videos, for the teacher to label.
+        workers: Loader processes. By default none on a CPU, and up to 8 for a GPU.
+        batches_per_epoch: By default, one crop of each image.
+        seed: For the crops. By default that of `seed_everything`, or 0.
+        options: The other `data.*` keys, such as `classes`, `ignore` and `groups`.
     """
 
-    def __init__(self, dataset: Dataset, augment: Augmentation, seed: int) -> None:
-        self.dataset = dataset
-        self.samples = dataset.labelled("train")
-        self.augment = augment
-        self.seed = seed
-        self.answers: dict[Sample, Path] = {}  # the teacher's, if there is one
-
-    def __getitem__(self, position: int) -> tuple[np.ndarray, ...]:
-        sample = self.sample_at(position)
-        least_side = self.augment.least_side(self.dataset.facts[sample].size)
-        rgb = self.dataset.read_photo(sample, least_side)
-        if sample.mask:
-            labels = self.dataset.read_labels(sample)
-        else:
-            labels = np.full(size_of(rgb), IGNORE, np.uint8)
-        crop = self.augment(rgb, labels, [self.seed, 1, position])
-        if not self.answers:
-            return crop.rgb, crop.labels
-        return crop.rgb, crop.labels, _cut_like(crop, np.load(self.answers[sample])["shares"])
-
-    def sample_at(self, position: int) -> Sample:
-        """Unlabelled pictures are spread evenly among the others, and never outnumber them."""
-        labelled, unlabelled = self.samples, self.dataset.unlabelled
-        extra = min(len(unlabelled), len(labelled))
-        before, after = (n * extra // (extra + len(labelled)) for n in (position, position + 1))
-        pool, drawn = (unlabelled, before) if after > before else (labelled, position - before)
-        epoch, place = divmod(drawn, len(pool))
-        return pool[_shuffled(self.seed, epoch, len(pool))[place]]
-
-
-def _cut_like(crop: Crop, shares: np.ndarray) -> np.ndarray:
-    """The teacher's probabilities under a crop, (classes, h, w); zero on its padding."""
-    origins = torch.from_numpy(crop.origins).permute(2, 0, 1)
-    grid = F.avg_pool2d(origins, TAUGHT_STRIDE, ceil_mode=True).permute(1, 2, 0)[None]
-    whole = torch.from_numpy(shares)[None].float()
-    cut = F.grid_sample(whole, grid, padding_mode="border", align_corners=False)[0]
-    return (cut * (grid.abs().amax(3) <= 1) / 255).numpy()
-
-
-class ValidationShare(data.Dataset):
-    """One process's images, scaled, each with its full-size labels.
-
-    Shares are evened out with empty items: a repeated image would count twice.
-    """
-
-    def __init__(self, stream: TrainingStream, rank: int, processes: int) -> None:
-        self.dataset, self.input_size = stream.dataset, stream.augment.input_size
-        samples: list[Sample | None] = [*self.dataset.labelled("val")]
-        self.samples = (samples + [None] * (-len(samples) % processes))[rank::processes]
-
-    def __len__(self) -> int:
-        return len(self.samples)
-
-    def __getitem__(self, index: int) -> dict[str, np.ndarray]:
-        sample = self.samples[index]
-        if sample is None:
-            return {}
-        rgb = self.dataset.read_photo(sample)
-        scaled = resize_rgb(rgb, self.input_size.for_image(*size_of(rgb)))
-        return {"rgb": scaled[None], "labels": self.dataset.read_labels(sample)[None]}
-
-
-class SegmentationData(LightningDataModule):
-    """To Lightning, each stretch of steps between two validations is one epoch."""
+    benchmark = "custom"
 
     def __init__(
         self,
-        stream: TrainingStream,
-        batch_size: int,
-        workers: int,
-        next_steps: Callable[[], range],
+        root: str | Path | Dataset | None = None,
+        batch_size: int = 8,
+        *,
+        size: Size | None = None,
+        crop: Size | None = None,
+        transform: Any = None,
+        stretch: Size | None = None,
+        scales: Sequence[float] = (0.75, 1, 1.25, 1.5),
+        flip: bool | None = None,
+        colour: float = 0.2,
+        teacher: str | Path | None = None,
+        unlabelled: str | Path | None = None,
+        workers: int | None = None,
+        batches_per_epoch: int | None = None,
+        seed: int | None = None,
+        **options: Any,
     ) -> None:
         super().__init__()
-        self.stream = stream
-        self.batch_size = batch_size
-        self.workers = workers
-        self.next_steps = next_steps
+        self.options = validated(DataOptions, options, "data.")
+        self.teacher = Path(teacher).expanduser() if teacher else None
+        self.dataset = root if isinstance(root, Dataset) else self._open(root, unlabelled)
+        self.batch_size, self.workers, self.batches_per_epoch = (
+            batch_size,
+            workers,
+            batches_per_epoch,
+        )
 
-    def train_dataloader(self) -> data.DataLoader:
-        assert self.trainer is not None
-        rank, processes, size = self.trainer.global_rank, self.trainer.world_size, self.batch_size
-        share = size // processes
-        # In a row, so that labelled and unlabelled pictures, which alternate, reach every process.
-        starts = (step * size + rank * share for step in self.next_steps())
-        batches = [range(start, start + share) for start in starts]
-        return self._loader(self.stream, batch_sampler=batches)
+        is_custom = self.benchmark == "custom"
+        view = choose_view(
+            self.dataset, is_custom, _sides(size), _sides(stretch), _sides(crop), flip
+        )
+        self.input_size, self.crop = view.input_size, view.crop
+        augment = Augmentation(view.input_size, view.crop, [*scales], view.flip, colour, transform)
+        self.stream = TrainingStream(
+            self.dataset, augment, default_seed() if seed is None else seed
+        )
+        self.position = Position()
 
-    def val_dataloader(self) -> data.DataLoader:
-        assert self.trainer is not None
-        share = ValidationShare(self.stream, self.trainer.global_rank, self.trainer.world_size)
-        return self._loader(share, batch_size=None)
+    def _open(self, root: str | Path | None, unlabelled: str | Path | None) -> Dataset:
+        if unlabelled and not self.teacher:
+            raise UserError(f"unlabelled={unlabelled} needs a teacher to label it.")
+        folder = find_root(str(root)) if root else default_root(self.benchmark)
+        dataset = open_for_training(folder, self.options, self.benchmark, unlabelled)
+        for message in dataset.messages("warning"):
+            say(f"Warning: {message}")
+        if self.teacher:
+            check_teacher(self.teacher, dataset)
+        return dataset
 
-    def _loader(self, items: data.Dataset, **batching: Any) -> data.DataLoader:
-        pin = torch.cuda.is_available()
-        return data.DataLoader(items, num_workers=self.workers, pin_memory=pin, **batching)
+    @property
+    def classes(self) -> list[str]:
+        """The names, in id order."""
+        return list(self.dataset.labels.names)
+
+    def setup(self, stage: str) -> None:
+        if stage != "fit":
+            return
+        self.position.crops = 0  # a checkpoint is loaded after this
+        if self.teacher:
+            drawn = {*self.stream.samples, *self.dataset.unlabelled}
+            if self.trainer and self.trainer.max_steps > 0:  # a short run needs only a part
+                batches = self.trainer.max_steps * self.trainer.accumulate_grad_batches
+                crops = min(batches * self.batch_size, 2 * len(drawn))
+                drawn = set(map(self.stream.sample_at, range(crops)))
+            self.stream.teacher_files = teacher_probabilities(self.teacher, self.dataset, drawn)
+
+    def train_dataloader(self) -> DataLoader:
+        rank, processes = self._process()
+        if self.batch_size % processes:
+            raise UserError(
+                f"batch_size={self.batch_size} is the total over {processes} processes. "
+                "Make it a multiple of that."
+            )
+        batches = self.batches_per_epoch or math.ceil(len(self.stream) / self.batch_size)
+        return CropLoader(
+            self.stream, self.position, self.batch_size, batches, rank, processes, **self._loading()
+        )
+
+    def val_dataloader(self) -> DataLoader:
+        return self._scored("val")
+
+    def test_dataloader(self) -> DataLoader:
+        return self._scored("test")
+
+    def predict_dataloader(self) -> DataLoader:
+        samples = self.dataset.splits.get("test") or self.dataset.splits["val"]
+        images = WholeImages(self.dataset, samples, self.input_size)
+        return DataLoader(images, collate_fn=_only_item, **self._loading())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"crops": self.position.crops}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.position.crops = state_dict["crops"]
+
+    def _scored(self, split: str) -> DataLoader:
+        images = WholeImages(self.dataset, self.dataset.labelled(split), self.input_size)
+        sampler = EvenShares(images, *self._process())
+        return DataLoader(images, sampler=sampler, collate_fn=_only_item, **self._loading())
+
+    def _process(self) -> tuple[int, int]:
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+    def _loading(self) -> dict[str, Any]:
+        if not self.trainer:
+            return {"num_workers": self.workers or 0}
+        device, workers = self.trainer.strategy.root_device, self.workers
+        if workers is None:  # on a CPU, the network already has every core
+            on_cpu = device == torch.device("cpu")
+            workers = 0 if on_cpu else min(MOST_WORKERS, usable_cores() // self.trainer.num_devices)
+        return {
+            "num_workers": workers,
+            "pin_memory": device.type == "cuda",
+            "worker_init_fn": leave_stopping_to_the_trainer,
+        }
+
+
+class CamVidDataModule(SegmentationDataModule):
+    """CamVid, as SegNet's 11 classes. Without a `root`, it is downloaded once."""
+
+    benchmark = "camvid"
+
+
+class CityscapesDataModule(SegmentationDataModule):
+    """Cityscapes' 19 classes. `root` holds `leftImg8bit` and `gtFine`."""
+
+    benchmark = "cityscapes"
+
+
+class VOCDataModule(SegmentationDataModule):
+    """PASCAL VOC 2012, with SBD's masks if they are there. Without a `root`, it is downloaded."""
+
+    benchmark = "voc"
+
+
+def _sides(size: Any) -> Size | None:
+    if size is None:
+        return None
+    height, width = (size, size) if isinstance(size, int) else size
+    return height, width
+
+
+def _only_item(items: list[Any]) -> Any:
+    return items[0]

@@ -1,11 +1,14 @@
 """The scale, the crop and the number of steps that a dataset calls for."""
 
 import math
+import re
+from dataclasses import dataclass
 
 import numpy as np
 
 from braidseg.data.dataset import Dataset
-from braidseg.scaling import MAX_SIDE, Size, snap
+from braidseg.errors import say
+from braidseg.scaling import MAX_SIDE, InputSize, Size, snap
 
 CUSTOM_PIXELS = 512 * 512  # a user's larger photos are scaled down to this area
 LEAST_WIDTH = 2  # pixels, of a class's lines once they are scaled
@@ -14,7 +17,48 @@ PASSES = 20  # over every training pixel
 LEAST_STEPS, MOST_STEPS = 300, 40_000
 
 
-def typical_size(dataset: Dataset, most_pixels: float = math.inf) -> Size:
+@dataclass(frozen=True)
+class View:
+    """How training sees a dataset's images."""
+
+    size: Size
+    input_size: InputSize
+    crop: Size
+    flip: bool
+    pixels: float  # of one image, for counting steps
+
+    def steps(self, images: int, batch_size: int) -> int:
+        needed = PASSES * images * self.pixels / (batch_size * math.prod(self.crop))
+        return int(np.clip(round(needed, -2), LEAST_STEPS, MOST_STEPS))
+
+
+def choose_view(
+    dataset: Dataset,
+    is_custom: bool,
+    size: Size | None,
+    stretch: Size | None,
+    crop: Size | None,
+    flip: bool | None,
+) -> View:
+    """Fills in what is None. Only a user's own images are scaled down."""
+    plain = size or _typical_size(dataset, CUSTOM_PIXELS if is_custom else math.inf)
+    if is_custom and not (size or stretch):
+        name, needed = _thinnest_class(dataset)
+        if (size := _typical_size(dataset, max(needed, CUSTOM_PIXELS))) != plain:
+            say(f"Images are scaled to {size[0]}x{size[1]}: less would thin {name} too far.")
+    size, seen = size or plain, stretch or plain
+    side = max(64, min(min(seen), max(256, min(seen) // 2)) // 32 * 32)
+    if flip is None:
+        spaced = re.sub("(?=[A-Z][a-z])", " ", " ".join(dataset.labels.names))
+        flip = not {"left", "right"} & set(re.findall("[a-z]+", spaced.lower()))
+    # Lines that call for a larger size grow longer with its side, not with its area.
+    pixels = math.prod(seen) * size[0] / plain[0]
+    return View(
+        size, InputSize(*(stretch or size), bool(stretch)), crop or (side, side), flip, pixels
+    )
+
+
+def _typical_size(dataset: Dataset, most_pixels: float = math.inf) -> Size:
     """The median training image, scaled down to that area if it is larger."""
     by_area = sorted((dataset.facts[s].size for s in dataset.labelled("train")), key=math.prod)
     height, width = by_area[len(by_area) // 2]
@@ -22,7 +66,7 @@ def typical_size(dataset: Dataset, most_pixels: float = math.inf) -> Size:
     return max(32, snap(height * shrink)), max(32, snap(width * shrink))
 
 
-def thinnest_class(dataset: Dataset) -> tuple[str, float]:
+def _thinnest_class(dataset: Dataset) -> tuple[str, float]:
     """The class that needs the largest area to keep its width in a typical image, and that area."""
     samples = dataset.labelled("train")
     pixels, lengths = dataset.pixel_counts(samples), dataset.shape_lengths(samples)
@@ -33,13 +77,3 @@ def thinnest_class(dataset: Dataset) -> tuple[str, float]:
             scales = (LEAST_WIDTH * length[shown] / count[shown]).clip(max=1)
             needs[name] = min(MOST_PIXELS, float(np.median(areas[shown] * scales**2)))
     return max(needs.items(), key=lambda need: need[1])
-
-
-def crop_for(size: Size) -> Size:
-    side = max(64, min(min(size), max(256, min(size) // 2)) // 32 * 32)
-    return side, side
-
-
-def steps_for(images: int, pixels_each: float, batch_size: int, crop: Size) -> int:
-    needed = PASSES * images * pixels_each / (batch_size * math.prod(crop))
-    return int(np.clip(round(needed, -2), LEAST_STEPS, MOST_STEPS))

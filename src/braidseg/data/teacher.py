@@ -15,17 +15,18 @@ from braidseg.errors import UserError, say, shortlist
 from braidseg.files import atomic, cache_dir, file_hash, json_hash
 from braidseg.inference.loading import is_export, load_segmenter, model_file
 from braidseg.inference.onnx_file import OnnxFile
-from braidseg.models.build import OWN_NETWORKS
 from braidseg.run_folder import RunFolder
 from braidseg.spec import read_spec
+from braidseg.targets import is_own
 
+CACHE_VERSION = 2
 TEMPERATURE = 2  # softens the probabilities (Hinton et al., 2015)
 
 
 def check_teacher(teacher: Path, dataset: Dataset) -> None:
     path = model_file(teacher)
     spec = OnnxFile.read(path).spec if is_export(path) else read_spec(path)
-    if not is_export(path) and spec.architecture.get("_target_") not in OWN_NETWORKS:
+    if not is_export(path) and not is_own(spec.architecture):
         raise UserError(
             f"teacher={teacher} is not one of braidseg's networks, so its code is not run. Give "
             f"its export instead: braidseg export {teacher} --trust-code --out teacher.onnx"
@@ -52,21 +53,23 @@ def check_teacher(teacher: Path, dataset: Dataset) -> None:
             )
 
 
-def teacher_answers(teacher: Path, dataset: Dataset, samples: set[Sample]) -> dict[Sample, Path]:
+def teacher_probabilities(
+    teacher: Path, dataset: Dataset, samples: set[Sample]
+) -> dict[Sample, Path]:
     """Each file holds bytes (classes, h, w), in 255ths. Most are zero, so they compress well."""
     names = dataset.labels.names
     folder = cache_dir("teachers") / json_hash(
-        [file_hash(model_file(teacher)), names, TEMPERATURE, dataset.photo_range]
+        [file_hash(model_file(teacher)), names, TEMPERATURE, dataset.photo_range, CACHE_VERSION]
     )
-    answers = {sample: folder / f"{dataset.facts[sample].image_hash}.npz" for sample in samples}
+    files = {sample: folder / f"{dataset.facts[sample].image_hash}.npz" for sample in samples}
     with FileLock(folder.with_suffix(".lock")):  # one process asks, and the others wait for it
-        if missing := [sample for sample, path in answers.items() if not path.exists()]:
+        if missing := [sample for sample, path in files.items() if not path.exists()]:
             say(f"Asking the teacher about {len(missing)} pictures, once")
             segmenter = load_segmenter(teacher, None, trust_code=False)
             order = [[*map(class_key, segmenter.classes)].index(class_key(name)) for name in names]
             for sample in tqdm(missing, leave=False, disable=None):
                 logits = segmenter.logits(dataset.read_photo(sample)).transpose(2, 0, 1)[order]
-                shares = (255 * softmax(logits / TEMPERATURE, 0)).round().astype(np.uint8)
-                with atomic(answers[sample]) as temporary:
-                    np.savez_compressed(temporary, shares=shares)
-    return answers
+                soft = (255 * softmax(logits / TEMPERATURE, 0)).round().astype(np.uint8)
+                with atomic(files[sample]) as temporary:
+                    np.savez_compressed(temporary, probabilities=soft)
+    return files

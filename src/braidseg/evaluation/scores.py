@@ -5,8 +5,10 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 from torchmetrics.classification import MulticlassConfusionMatrix
 
+from braidseg import scaling
 from braidseg.labels import IGNORE, LabelSet
 from braidseg.scaling import row_bands
 
@@ -22,31 +24,44 @@ def count_ids(labels: np.ndarray, where: np.ndarray) -> np.ndarray:
     return counts
 
 
-class Confusion:
+class ConfusionMatrix(MulticlassConfusionMatrix):
     """Rows are the truth. A last column counts pixels given no class, which are misses."""
 
-    def __init__(self, num_classes: int) -> None:
-        self.num_classes = num_classes
-        self.metric = MulticlassConfusionMatrix(
-            num_classes + 1, validate_args=False, sync_on_compute=False
-        )
+    def __init__(self, num_classes: int, **options: Any) -> None:
+        super().__init__(num_classes + 1, validate_args=False, **options)
 
-    def add(self, truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-        """Returns these pixels' own counts."""
-        before = self.counts
+    def update(self, preds: Tensor, target: Tensor) -> None:
         # Under deterministic algorithms, torchmetrics counts in memory of pixels x classes squared.
         deterministic = torch.are_deterministic_algorithms_enabled()
         warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
         torch.use_deterministic_algorithms(False)
         try:
-            for rows in row_bands(truth):
-                scored = truth[rows] != IGNORE
-                predicted = np.minimum(prediction[rows][scored], self.num_classes)
-                self.metric.update(
-                    torch.from_numpy(predicted).long(), torch.from_numpy(truth[rows][scored]).long()
+            bands = (labels.flatten().split(scaling.BAND_PIXELS) for labels in (preds, target))
+            for predicted, truth in zip(*bands, strict=True):
+                predicted, truth = predicted.to(self.device), truth.to(self.device)
+                scored = truth != IGNORE
+                super().update(
+                    predicted[scored].clamp(max=self.num_classes - 1).long(), truth[scored].long()
                 )
         finally:
             torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+
+    def compute(self) -> Tensor:
+        return self.confmat[:-1]
+
+
+class Confusion:
+    """The same for arrays, in one process."""
+
+    def __init__(self, num_classes: int) -> None:
+        self.metric = ConfusionMatrix(num_classes, sync_on_compute=False)
+
+    def add(self, truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        """Returns these pixels' own counts."""
+        before = self.counts
+        self.metric.update(
+            *(torch.from_numpy(np.require(a, None, ["C", "W"])) for a in (prediction, truth))
+        )
         return self.counts - before
 
     @property

@@ -1,6 +1,5 @@
 """The runtimes for an exported network. None of them imports torch."""
 
-import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,7 +11,6 @@ from braidseg.inference.hardware import usable_cores
 from braidseg.inference.upsample import to_labels
 from braidseg.scaling import Size, size_of
 
-BACKENDS = ("torch", "onnxruntime", "openvino")
 COMPILED_SIZES = 4
 STEADY = 32  # images of one size in a row: a video, which repays a network compiled for it
 
@@ -55,7 +53,7 @@ class OnnxRuntimeBackend(Backend):
         options.log_severity_level = 3
         # Idle threads would spin on the cores that decode and encode video.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        providers = ["CUDAExecutionProvider"] * _onnxruntime_has_cuda() + ["CPUExecutionProvider"]
+        providers = ["CUDAExecutionProvider"] * onnxruntime_has_cuda() + ["CPUExecutionProvider"]
         self.session = onnxruntime.InferenceSession(network, options, providers)
         self.device = "cuda" if "CUDAExecutionProvider" in self.session.get_providers() else "cpu"
         self.precision = "int8" if quantised else "float32"
@@ -110,14 +108,7 @@ class OpenVinoBackend(Backend):
         return outputs[0][0].transpose(1, 2, 0).copy()
 
 
-def _onnxruntime_has_cuda() -> bool:
+def onnxruntime_has_cuda() -> bool:
     import onnxruntime
 
     return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-
-
-def onnx_backend(name: str | None, network: bytes, quantised: bool = False) -> Backend:
-    """By default ONNX Runtime if it has a GPU, else OpenVINO if it is installed."""
-    if name is None and importlib.util.find_spec("openvino") and not _onnxruntime_has_cuda():
-        name = "openvino"
-    return (OpenVinoBackend if name == "openvino" else OnnxRuntimeBackend)(network, quantised)

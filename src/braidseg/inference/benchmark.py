@@ -10,21 +10,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from braidseg.errors import say
 from braidseg.files import write_json
-from braidseg.inference.convert import NotExportable, to_onnx
 from braidseg.inference.hardware import device_name
-from braidseg.inference.loading import (
-    check_backend,
-    from_onnx,
-    has_gpu,
-    is_export,
-    load_segmenter,
-    model_file,
-)
+from braidseg.inference.loading import deploy, is_export, load_segmenter, model_file
 from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.segmenter import Segmenter
-from braidseg.inference.torch_backend import torch_backend
 from braidseg.labels import LabelSet
 from braidseg.media.images import read_rgb
 from braidseg.models.build import build_network
@@ -62,18 +52,9 @@ def _at_size(spec: ModelSpec, size: Size | None) -> ModelSpec:
 
 def from_network(name: str, network: nn.Module, spec: ModelSpec, backend: str | None) -> Contender:
     """The network as it would be deployed, at the spec's size."""
-    check_backend(backend)
     spec, frame = _at_size(spec, None), made_up_frame(spec.input_size.size)
-    if backend != "torch" and (backend or not has_gpu()):
-        try:
-            file = to_onnx(network, spec)
-            return Contender(name, from_onnx(file, backend), frame, file.params, file.gmacs)
-        except NotExportable as error:
-            if backend:
-                raise
-            say(f"{error}\nIt is timed in PyTorch instead.")
-    params, gmacs = count_cost(network, spec.input_size.size)
-    return Contender(name, Segmenter(torch_backend(network), spec), frame, params, gmacs)
+    cost = count_cost(network, spec.input_size.size)
+    return Contender(name, deploy(network, spec, backend)[0], frame, *cost)
 
 
 def from_path(model: Path, size: Size | None, backend: str | None, trust_code: bool) -> Contender:

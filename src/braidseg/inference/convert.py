@@ -37,7 +37,7 @@ def to_onnx(network: nn.Module, spec: ModelSpec) -> OnnxFile:
                 opset_version=OPSET,
                 dynamo=False,  # tracing is six times as quick, and every run is exported
             )
-    except RuntimeError as error:
+    except Exception as error:  # tracing runs a user's own code, which may raise anything
         raise NotExportable(
             f"{spec.name} cannot be exported to ONNX: {first_line(error)}"
         ) from None

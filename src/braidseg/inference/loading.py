@@ -1,16 +1,21 @@
 """Opens any MODEL on the fastest backend that this machine has."""
 
+import importlib.util
 import shutil
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from braidseg.errors import UserError, say, suggest
 from braidseg.files import atomic, bytes_hash, cache_dir, file_hash, json_hash
-from braidseg.inference.backends import BACKENDS, onnx_backend
+from braidseg.inference.backends import OnnxRuntimeBackend, OpenVinoBackend, onnxruntime_has_cuda
 from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.segmenter import Segmenter
 from braidseg.run_folder import RunFolder
+from braidseg.spec import ModelSpec
+from braidseg.targets import is_own
 
+BACKENDS = ("torch", "onnxruntime", "openvino")
 CACHED_CONVERSIONS = 16
 
 
@@ -35,12 +40,21 @@ def is_export(model: Path) -> bool:
     return model.suffix.lower() == ".onnx" and not model.is_dir()
 
 
-def check_backend(backend: str | None) -> None:
-    if backend not in (None, *BACKENDS):
-        raise UserError(f"There is no backend {backend}. {suggest(str(backend), BACKENDS)}")
+def choose_backend(asked: str | None, has_network: bool) -> str:
+    """The one place that decides. `has_network` is false for an export, which torch cannot run."""
+    if asked not in (None, *BACKENDS):
+        raise UserError(f"There is no backend {asked}. {suggest(str(asked), BACKENDS)}")
+    if asked == "torch" and not has_network:
+        raise UserError("An export runs on onnxruntime or openvino. For torch, give its run.")
+    if asked:
+        return asked
+    if has_network and _has_gpu():
+        return "torch"
+    is_best = importlib.util.find_spec("openvino") and not onnxruntime_has_cuda()
+    return "openvino" if is_best else "onnxruntime"
 
 
-def has_gpu() -> bool:
+def _has_gpu() -> bool:
     if not shutil.which("nvidia-smi"):  # spares the import
         return False
     import torch
@@ -49,37 +63,41 @@ def has_gpu() -> bool:
 
 
 def from_onnx(file: OnnxFile, backend: str | None) -> Segmenter:
-    runtime = onnx_backend(backend, file.network.SerializeToString(), file.quantised)
-    return Segmenter(runtime, file.spec)
+    is_openvino = choose_backend(backend, has_network=False) == "openvino"
+    runtime = OpenVinoBackend if is_openvino else OnnxRuntimeBackend
+    return Segmenter(runtime(file.network.SerializeToString(), file.quantised), file.spec)
+
+
+def deploy(network: Any, spec: ModelSpec, backend: str | None) -> tuple[Segmenter, OnnxFile | None]:
+    """Takes a torch network over. Also gives its conversion, if one is what runs."""
+    from braidseg.inference.convert import NotExportable, to_onnx
+    from braidseg.inference.torch_backend import CudaGraphBackend, TorchBackend
+
+    if choose_backend(backend, has_network=True) != "torch":
+        try:
+            file = to_onnx(network, spec)
+            return from_onnx(file, backend), file
+        except NotExportable as error:
+            if backend:
+                raise
+            say(f"{error}\nIt runs in PyTorch instead.")
+    return Segmenter(CudaGraphBackend(network) if _has_gpu() else TorchBackend(network), spec), None
 
 
 def load_segmenter(model: Path, backend: str | None, trust_code: bool) -> Segmenter:
-    check_backend(backend)
     path = model_file(model)
     if is_export(path):
-        if backend == "torch":
-            raise UserError(f"{path} runs on onnxruntime or openvino. For torch, give its run.")
         return from_onnx(OnnxFile.read(path), backend)
-    if backend == "torch" or (backend is None and has_gpu()):
-        return _in_torch(path, trust_code)
-    if file := _cached(path):
+    if choose_backend(backend, has_network=True) != "torch" and (file := _cached(path)):
         return from_onnx(file, backend)
 
-    from braidseg.inference.convert import NotExportable, to_onnx
-    from braidseg.models.build import OWN_NETWORKS
     from braidseg.models.weights import load_network
 
-    try:
-        file = to_onnx(*load_network(path, trust_code))
-    except NotExportable as error:
-        if backend:
-            raise
-        say(f"{error}\nIt runs in PyTorch instead.")
-        return _in_torch(path, trust_code)
+    segmenter, file = deploy(*load_network(path, trust_code), backend)
     # A user's network could change without its weights changing.
-    if file.spec.architecture["_target_"] in OWN_NETWORKS:
+    if file and is_own(file.spec.architecture):
         _remember(path, file)
-    return from_onnx(file, backend)
+    return segmenter
 
 
 def load_reference(model: Path, trust_code: bool) -> Segmenter:
@@ -89,14 +107,6 @@ def load_reference(model: Path, trust_code: bool) -> Segmenter:
 
     network, spec = load_network(model_file(model), trust_code)
     return Segmenter(TorchBackend(network), spec)
-
-
-def _in_torch(weights: Path, trust_code: bool) -> Segmenter:
-    from braidseg.inference.torch_backend import torch_backend
-    from braidseg.models.weights import load_network
-
-    network, spec = load_network(weights, trust_code)
-    return Segmenter(torch_backend(network), spec)
 
 
 def _key(weights: Path) -> str:

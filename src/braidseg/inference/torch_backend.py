@@ -8,6 +8,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from braidseg.inference.backends import Backend, recently_used
 from braidseg.models.layers import Normalise, as_output
+from braidseg.models.parts import normalisation_of
 from braidseg.scaling import Size
 
 MAX_GPU_UPSAMPLE = 2**27  # values; a larger photo is upsampled in patches, on the CPU
@@ -18,7 +19,7 @@ class FromBytes(nn.Module):
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.normalise = Normalise()
+        self.normalise = Normalise(normalisation_of(network))
         self.network = network
 
     def forward(self, rgb: Tensor) -> Tensor:
@@ -88,7 +89,3 @@ def fold_batch_norm(network: nn.Module) -> nn.Module:
             if isinstance(conv, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
                 block[index], block[index + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
     return network
-
-
-def torch_backend(network: nn.Module) -> Backend:
-    return CudaGraphBackend(network) if torch.cuda.is_available() else TorchBackend(network)

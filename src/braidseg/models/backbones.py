@@ -5,22 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from braidseg.errors import UserError, first_line, suggest
+from braidseg.spec import Normalisation
 
 
 def create_backbone(name: str, pretrained: bool | str, **options: Any) -> Any:
     """`pretrained` is true for the hub's weights, false for random ones, or a file of them."""
     import timm  # takes seconds, and most networks do without it
 
-    # It warns that the ImageNet classifier's weights go unused, which is the intent.
-    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
-    # timm would also follow "hf-hub:..." wherever a stranger's weights file points it.
-    if ":" in name or not timm.is_model(name):
-        advice = suggest(name, timm.list_pretrained())
-        raise UserError(f"backbone={name} is not a timm model. {advice}")
-    if isinstance(pretrained, str):
-        if not Path(pretrained).is_file():
-            raise UserError(f"pretrained={pretrained} is not a file. Give one, or true or false.")
-        options["pretrained_cfg_overlay"] = {"file": pretrained}
+    options |= pretraining_options(name, pretrained)
     try:
         return timm.create_model(name, pretrained=bool(pretrained), features_only=True, **options)
     except Exception as error:  # the hub client, the loaders and timm each raise their own kinds
@@ -30,3 +22,24 @@ def create_backbone(name: str, pretrained: bool | str, **options: Any) -> Any:
         raise UserError(
             f"backbone={name} could not be loaded: {first_line(error)[:160]}\n{advice}"
         ) from None
+
+
+def pretraining_options(name: str, pretrained: bool | str) -> dict[str, Any]:
+    """Checks the name, and gives what makes timm read weights from a file."""
+    import timm
+
+    # It warns that the ImageNet classifier's weights go unused, which is the intent.
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
+    # timm would also follow "hf-hub:..." wherever a stranger's weights file points it.
+    if ":" in name or not timm.is_model(name):
+        advice = suggest(name, timm.list_pretrained())
+        raise UserError(f"backbone={name} is not a timm model. {advice}")
+    if not isinstance(pretrained, str):
+        return {}
+    if not Path(pretrained).is_file():
+        raise UserError(f"pretrained={pretrained} is not a file. Give one, or true or false.")
+    return {"pretrained_cfg_overlay": {"file": pretrained}}
+
+
+def normalisation_for(backbone: Any) -> Normalisation:
+    return Normalisation.of(backbone.pretrained_cfg["mean"], backbone.pretrained_cfg["std"])

@@ -1,13 +1,19 @@
 """BiSeNetV2 (Yu et al., 2021), with a switch for each of the multipath paper's modules."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from braidseg.models.layers import Conv, Head, Output, PooledContext, depthwise, upsample
 from braidseg.models.multipath import AlignedFusion, AsymmetricBlock, GlobalContext
+from braidseg.models.parts import records_arguments
 
 WIDTH = 128
 BRANCH_RATIO = 4  # the detail branch ends at 1/8, the semantic branch at 1/32
+
+Block = nn.Module | Callable[[int], nn.Module] | None
 
 
 class Stem(nn.Module):
@@ -85,9 +91,19 @@ class SumFusion(nn.Module):
         return self.fuse(high + upsample(low, BRANCH_RATIO, high))
 
 
-class BiSeNetV2(nn.Module):
-    """Logits at 1/8. With every switch off, this is the published BiSeNetV2."""
+def _built(block: nn.Module | Callable[[int], nn.Module]) -> nn.Module:
+    return block if isinstance(block, nn.Module) else block(WIDTH)
 
+
+class BiSeNetV2(nn.Module):
+    """Logits at 1/8. With every switch off, this is the published BiSeNetV2.
+
+    `context` and `fusion` replace those blocks. Each is a module, or makes one from the width,
+    128. Context maps the semantic feature at 1/32 to another. Fusion takes the gated features
+    at 1/8 and 1/32, then the semantic one, and gives a feature at 1/8.
+    """
+
+    @records_arguments
     def __init__(
         self,
         num_classes: int,
@@ -97,6 +113,8 @@ class BiSeNetV2(nn.Module):
         auxiliary_pairs: int = 3,
         literal_aafm: bool = False,
         head_width: int = 1024,
+        context: Block = None,
+        fusion: Block = None,
     ) -> None:
         super().__init__()
         self.detail = nn.ModuleList(
@@ -116,11 +134,17 @@ class BiSeNetV2(nn.Module):
                 semantic_stage(64, WIDTH, 4),
             ]
         )
-        self.context = GlobalContext(WIDTH) if cgm else ContextEmbedding(WIDTH)
+        self.context = _built(context or (GlobalContext if cgm else ContextEmbedding))
         self.gates = Gates(WIDTH)
-        self.fusion = AlignedFusion(WIDTH, BRANCH_RATIO, literal_aafm) if aafm else SumFusion(WIDTH)
+        self.fusion = _built(
+            fusion or (partial(AlignedFusion, literal=literal_aafm) if aafm else SumFusion)
+        )
         self.head = Head(WIDTH, head_width, num_classes)
         self.boosters = nn.ModuleList(Head(n, 128, num_classes) for n in (16, 32, 64, WIDTH))
+
+    @property
+    def classifiers(self) -> list[nn.Module]:
+        return [head[-1] for head in (self.head, *self.boosters)]  # type: ignore[index]
 
     def forward(self, images: Tensor) -> Output:
         detail = auxiliary = images

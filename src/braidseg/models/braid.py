@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from braidseg.models.encoders import create_encoder
 from braidseg.models.layers import Conv, Output, depthwise, upsample
 from braidseg.models.multipath import AsymmetricBlock
+from braidseg.models.parts import records_arguments
 
 FINEST = 4  # fine enough for cracks and poles
 
@@ -18,6 +19,7 @@ class Braid(nn.Module):
     With `detail`, the multipath paper's asymmetric branch joins in at 1/4 and 1/8.
     """
 
+    @records_arguments
     def __init__(
         self,
         num_classes: int,
@@ -28,6 +30,7 @@ class Braid(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone = create_encoder(backbone, pretrained)
+        self.pretrained, self.normalisation = bool(pretrained), self.backbone.normalisation
         thin = -(-width // 2)
         # A plain transformer has no fine levels of its own.
         has_detail = detail or FINEST not in self.backbone.channels
@@ -46,6 +49,14 @@ class Braid(nn.Module):
         )
         self.classifier = nn.Conv2d(thin, num_classes, 1)
         self.booster = nn.Conv2d(width, num_classes, 1)
+
+    @property
+    def encoder(self) -> nn.Module:
+        return self.backbone
+
+    @property
+    def classifiers(self) -> list[nn.Module]:
+        return [self.classifier, self.booster]
 
     def forward(self, images: Tensor) -> Output:
         features = zip(self.backbone.channels, self.laterals, self.backbone(images), strict=True)

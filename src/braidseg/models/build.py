@@ -1,71 +1,59 @@
 """From an architecture, as configs and weights files give it, to a network."""
 
 import inspect
-import pkgutil
-import sys
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
-from braidseg.errors import UserError, first_line, suggest
-from braidseg.models import AsppResNet, BiSeNetV2, Braid
-
-OWN_NETWORKS = {f"braidseg.models.{net.__name__}": net for net in (BiSeNetV2, AsppResNet, Braid)}
-
-
-def find_network(target: str, trust_code: bool) -> Callable[..., nn.Module]:
-    if target in OWN_NETWORKS:
-        return OWN_NETWORKS[target]
-    if not trust_code:
-        raise UserError(
-            f"This model names {target}, which is not one of braidseg's networks. "
-            "If you trust its source, pass --trust-code (in Python, trust_code=True)."
-        )
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        return pkgutil.resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"model._target_={target} cannot be imported: {first_line(error)}. "
-            "Its module must be in the current folder, or installed."
-        ) from None
+from braidseg.errors import UserError
+from braidseg.models.parts import ARCHITECTURE
+from braidseg.targets import OWN, TARGET, prepared, refuse_untrusted
 
 
 def build_network(architecture: dict[str, Any], num_classes: int, trust_code: bool) -> nn.Module:
-    arguments = dict(architecture)
-    target = str(arguments.pop("_target_", None))
-    constructor = find_network(target, trust_code)
-    signature = inspect.signature(constructor)
-    if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
-        known = [f"model.{name}" for name in signature.parameters if name != "num_classes"]
-        for key in (f"model.{name}" for name in arguments):
-            if key not in known:
-                raise UserError(f"{target} takes no {key}. {suggest(key, known)}")
-    if target in OWN_NETWORKS:
-        for name, value in arguments.items():
+    refuse_untrusted(architecture, trust_code)
+    make, target = prepared(architecture, "model"), architecture[TARGET]
+    signature = inspect.signature(make.func)
+    for name, value in make.keywords.items() if target in OWN else ():
+        if name in signature.parameters:
             _check_value(name, value, signature.parameters[name].annotation)
     try:
-        signature.bind(num_classes=num_classes, **arguments)
+        signature.bind(num_classes=num_classes, **make.keywords)
     except TypeError as error:
         raise UserError(
             f"{target} must take num_classes and the keys under model: {error}."
         ) from None
-    return constructor(num_classes=num_classes, **arguments)
+    network = make(num_classes=num_classes)
+    if not isinstance(network, nn.Module):
+        raise UserError(f"{target} must give an nn.Module, not {type(network).__name__}.")
+    setattr(network, ARCHITECTURE, architecture)
+    return network
 
 
 def _check_value(name: str, value: Any, kind: Any) -> None:
     try:
-        TypeAdapter(kind).validate_python(value, strict=True)
+        adapter = TypeAdapter(kind, config={"arbitrary_types_allowed": True})
+        adapter.validate_python(value, strict=True)
     except ValidationError as error:
         raise UserError(f"model.{name}={value}: {error.errors()[0]['msg']}.") from None
     if kind is int and value < 1:
         raise UserError(f"model.{name}={value}: it must be at least 1.")
 
 
+def _is_torchvisions(architecture: dict[str, Any]) -> bool:
+    return str(architecture.get(TARGET)).startswith("torchvision.models.segmentation.")
+
+
+def is_pretrained(architecture: dict[str, Any]) -> bool:
+    if _is_torchvisions(architecture):  # its backbones are, unless told otherwise
+        return bool(architecture.get("weights_backbone", True) or architecture.get("weights"))
+    return bool(architecture.get("encoder_weights", architecture.get("pretrained")))
+
+
 def without_pretraining(architecture: dict[str, Any]) -> dict[str, Any]:
     """The same network with nothing to download, for when its weights come from elsewhere."""
-    return architecture | {"pretrained": False} if "pretrained" in architecture else architecture
+    if _is_torchvisions(architecture):
+        return architecture | {"weights": None, "weights_backbone": None}
+    off = {"pretrained": False, "encoder_weights": None}
+    return architecture | {key: value for key, value in off.items() if key in architecture}

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from braidseg.errors import UserError
-from braidseg.models.backbones import create_backbone
-from braidseg.models.layers import parameters_behind
+from braidseg.models.backbones import create_backbone, normalisation_for
+from braidseg.models.layers import cells, padded
+from braidseg.spec import Normalisation
 
 STRIDES = [4, 8, 16, 32]
 TAPS = 4  # a transformer's blocks that are read, evenly spaced
@@ -18,16 +19,7 @@ class Encoder(nn.Module):
     """Returns one feature for each level, finest first, that covers at least the whole image."""
 
     channels: dict[int, int]  # by stride
-
-    def freeze(self, levels: int) -> None:
-        """Stops training all that the first levels depend on, BatchNorm's statistics included."""
-        last = self.eval()(torch.zeros(1, 3, 32, 32))[:levels][-1]
-        for parameter in parameters_behind(last, self):
-            parameter.requires_grad_(False)
-        self.train()
-        for layer in self.modules():
-            if isinstance(layer, nn.BatchNorm2d) and not layer.weight.requires_grad:
-                layer.eval()
+    normalisation: Normalisation
 
 
 class Pyramid(Encoder):
@@ -50,11 +42,9 @@ class Pyramid(Encoder):
     def forward(self, images: Tensor) -> list[Tensor]:
         if not self.rounds_down:
             return self.stages(images)
-        features = self.stages(
-            _padded(images, [_cells(side, 32) * 32 for side in images.shape[2:]])
-        )
+        features = self.stages(padded(images, [cells(side, 32) * 32 for side in images.shape[2:]]))
         return [
-            feature[:, :, : _cells(images.shape[2], stride), : _cells(images.shape[3], stride)]
+            feature[:, :, : cells(images.shape[2], stride), : cells(images.shape[3], stride)]
             for stride, feature in zip(STRIDES, features, strict=True)
         ]
 
@@ -75,8 +65,8 @@ class Tokens(Encoder):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         net = self.transformer
-        sides = [_cells(_cells(side, 8) * 8, self.patch) * self.patch for side in images.shape[2:]]
-        patches = net.patch_embed.proj(_padded(images, sides))
+        sides = [cells(cells(side, 8) * 8, self.patch) * self.patch for side in images.shape[2:]]
+        patches = net.patch_embed.proj(padded(images, sides))
         grid = patches.shape[2:]
         known = net.patch_embed.num_patches
         positions = (
@@ -102,11 +92,15 @@ def create_encoder(name: str, pretrained: bool | str) -> Encoder:
 
     features = create_backbone(name, pretrained, out_indices=(-4, -3, -2, -1))
     inner = getattr(features, "model", None)
+    encoder: Encoder
     if type(inner) is not VisionTransformer:
-        return Pyramid(name, features)
-    if type(inner.patch_embed) is not PatchEmbed or inner.patch_embed.patch_size[0] <= 8:
+        encoder = Pyramid(name, features)
+    elif type(inner.patch_embed) is PatchEmbed and inner.patch_embed.patch_size[0] > 8:
+        encoder = Tokens(inner)
+    else:
         raise _unsuitable(name)
-    return Tokens(inner)
+    encoder.normalisation = normalisation_for(features)
+    return encoder
 
 
 def _unsuitable(name: str) -> UserError:
@@ -114,11 +108,3 @@ def _unsuitable(name: str) -> UserError:
         f"backbone={name} does not suit a braid network. Choose a convolutional network with "
         f"features at strides {STRIDES}, or a plain ViT with patches larger than 8."
     )
-
-
-def _cells(side: int, stride: int) -> int:
-    return (side + stride - 1) // stride
-
-
-def _padded(images: Tensor, sides: list[int]) -> Tensor:
-    return F.pad(images, (0, sides[1] - images.shape[3], 0, sides[0] - images.shape[2]))

@@ -1,10 +1,13 @@
 """Building blocks that several networks share."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from braidseg.spec import IMAGENET, Normalisation
 
 MIN_POOLED_BATCH = 4
 
@@ -16,8 +19,10 @@ class Output(NamedTuple):
     boosters: tuple[Tensor, ...] = ()
 
 
-def as_output(result: Output | Tensor) -> Output:
-    """Lets a user's network return bare logits."""
+def as_output(result: Any) -> Output:
+    """Lets a network return bare logits, or torchvision's dict."""
+    if isinstance(result, Mapping) and "out" in result:
+        return Output(result["out"], (result["aux"],) if "aux" in result else ())
     return Output(result) if isinstance(result, Tensor) else result
 
 
@@ -59,10 +64,14 @@ class PooledNorm(nn.BatchNorm2d):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and x.shape[0] < MIN_POOLED_BATCH:
-            return F.batch_norm(
-                x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
-            )
+            return with_running_statistics(self, x)
         return super().forward(x)
+
+
+def with_running_statistics(norm: Any, x: Tensor) -> Tensor:
+    return F.batch_norm(
+        x, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps
+    )
 
 
 class PooledContext(nn.Sequential):
@@ -90,6 +99,14 @@ def upsample(coarse: Tensor, factor: float, like: Tensor) -> Tensor:
     return fine[:, :, : like.shape[2], : like.shape[3]]
 
 
+def cells(side: int, stride: int) -> int:
+    return (side + stride - 1) // stride
+
+
+def padded(images: Tensor, sides: list[int]) -> Tensor:
+    return F.pad(images, (0, sides[1] - images.shape[3], 0, sides[0] - images.shape[2]))
+
+
 def warp(feature: Tensor, offsets: Tensor, factor: int) -> Tensor:
     """Samples `feature` on the grid of `offsets`, which is `factor` times as fine.
 
@@ -108,16 +125,16 @@ def warp(feature: Tensor, offsets: Tensor, factor: int) -> Tensor:
 
 
 class Normalise(nn.Module):
-    """From bytes (N, H, W, 3) to what every network takes: (N, 3, H, W), by ImageNet's moments."""
+    """From bytes (N, H, W, 3) to what a network takes: floats (N, 3, H, W)."""
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, normalisation: Normalisation = IMAGENET) -> None:
         super().__init__()
-        moments = {"mean": (123.675, 116.28, 103.53), "deviation": (58.395, 57.12, 57.375)}
-        for name, values in moments.items():
-            self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
+        for name, values in normalisation._asdict().items():
+            levels = torch.tensor([255 * value for value in values]).view(3, 1, 1)
+            self.register_buffer(name, levels, persistent=False)
 
     def forward(self, rgb: Tensor) -> Tensor:
         return (rgb.float().permute(0, 3, 1, 2) - self.mean) / self.deviation
@@ -125,6 +142,6 @@ class Normalise(nn.Module):
 
 def parameters_behind(result: Tensor, network: nn.Module) -> list[nn.Parameter]:
     """Those of the network's parameters that went into `result`."""
-    parameters = list(network.parameters())
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     gradients = torch.autograd.grad(result.sum(), parameters, allow_unused=True)
     return [p for p, gradient in zip(parameters, gradients, strict=True) if gradient is not None]

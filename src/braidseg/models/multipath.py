@@ -34,7 +34,7 @@ class OffsetField(nn.Conv2d):
 class AlignedFusion(nn.Module):
     """AAFM (equations 7 to 11): warps the semantic feature by offsets from each gated feature."""
 
-    def __init__(self, width: int, factor: int, literal: bool = False) -> None:
+    def __init__(self, width: int, factor: int = 4, literal: bool = False) -> None:
         super().__init__()
         self.factor = factor
         self.literal = literal

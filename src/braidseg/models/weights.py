@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
@@ -11,12 +12,17 @@ from braidseg.checksum import metadata_to_seal, read_verified, sealed
 from braidseg.errors import UserError
 from braidseg.files import atomic
 from braidseg.models.build import build_network, without_pretraining
+from braidseg.models.parts import classifiers_of
 from braidseg.run_folder import RunFolder
+from braidseg.scaling import Size
 from braidseg.spec import ModelSpec, read_spec
 
 
 def save_weights(weights: dict[str, Tensor], spec: ModelSpec, path: Path) -> None:
-    tensors = {name: tensor.contiguous() for name, tensor in weights.items()}
+    tensors = {
+        name: tensor.clone(memory_format=torch.contiguous_format)
+        for name, tensor in weights.items()
+    }
     with atomic(path) as temporary:
         temporary.write_bytes(sealed(save(tensors, metadata_to_seal(spec))))
 
@@ -42,25 +48,23 @@ def load_network(path: Path, trust_code: bool) -> tuple[nn.Module, ModelSpec]:
             f"The weights in {path} do not fit {spec.architecture['_target_']}. "
             "Use the version of that network that trained them."
         ) from None
+    network.normalisation = spec.normalisation  # type: ignore[assignment]
     return network.eval(), spec
 
 
-def start_from(network: nn.Module, labels: tuple[str, ...], path: Path) -> None:
+def start_from(network: nn.Module, labels: tuple[str, ...], path: Path, size: Size) -> None:
     """Loads an earlier model's weights. Classifiers keep the rows of classes of the same name."""
     earlier, spec = read_weights(path)
     weights, old_names = network.state_dict(), spec.labels.names
-    classifiers = {
-        name
-        for name, layer in network.named_modules()
-        if is_classifier(layer, len(labels))
-        and len(earlier.get(f"{name}.weight", ())) == len(old_names)
-    }
+    layers = classifiers_of(network, len(labels), size)
+    classifiers = {name for name, layer in network.named_modules() if layer in layers}
+    network.normalisation = spec.normalisation  # type: ignore[assignment]
     for key, tensor in weights.items():
         old = earlier.get(key)
         if (
             old is not None
             and key.rpartition(".")[0] in classifiers
-            and old[0].shape == tensor[0].shape
+            and old.shape == (len(old_names), *tensor.shape[1:])
         ):
             for row, name in enumerate(labels):
                 if name in old_names:
@@ -71,12 +75,3 @@ def start_from(network: nn.Module, labels: tuple[str, ...], path: Path) -> None:
             raise UserError(
                 f"{path} holds another network: its {key} does not fit. Set model= to match."
             )
-
-
-def is_classifier(layer: nn.Module, num_classes: int) -> bool:
-    """Whether a layer gives logits: a plain conv or linear layer, with bias, one row a class."""
-    return (
-        type(layer) in (nn.Conv2d, nn.Linear)
-        and layer.bias is not None
-        and layer.get_parameter("weight").shape[0] == num_classes
-    )

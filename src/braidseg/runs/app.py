@@ -5,7 +5,7 @@ import re
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -13,15 +13,21 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from braidseg.errors import UserError, first_line, say, suggest
+from braidseg.errors import UserError, first_line, say
 from braidseg.files import explain_failure, json_hash
-from braidseg.runs.overrides import CONF, explain, prepare
+from braidseg.runs.catalogue import CONF, model_names
+from braidseg.runs.overrides import OPTUNA, explain, prepare
 from braidseg.spec import read_spec
+from braidseg.targets import TARGET, is_own
+
+if TYPE_CHECKING:  # torch is imported only once a job starts, so that mistakes are told at once
+    from braidseg.runs.config import Job
 
 SWEEP_FLAGS = {"-m", "--multirun"}
 SHOWING_FLAGS = {"-c", "--cfg", "-i", "--info"}
 
 _failures: set[str] = set()
+_scores: dict[Path, float] = {}
 _sweep_process: int | None = None
 
 
@@ -33,7 +39,7 @@ def train_command(arguments: list[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # hands us its errors, to word them
     command, _sweep_process = sys.argv, os.getpid()
     _failures.clear()
-    register_resolvers()  # for --resolve
+    _scores.clear()
     try:
         if SWEEP_FLAGS & set(flags) and SHOWING_FLAGS & {flag.partition("=")[0] for flag in flags}:
             flags = [flag for flag in flags if flag not in SWEEP_FLAGS]
@@ -47,6 +53,9 @@ def train_command(arguments: list[str]) -> None:
         raise UserError(explain(error)) from None
     finally:
         sys.argv = command
+    if OPTUNA in overrides and _scores:
+        best = max(_scores, key=_scores.__getitem__)
+        say(f"The best trial is {best}, with val mIoU {100 * _scores[best]:.1f}.")
     if _failures:
         raise SystemExit(1)
 
@@ -58,68 +67,60 @@ def _first_value(text: str) -> str:
     return f"{override.get_key_element()}={next(override.sweep_string_iterator())}"
 
 
-def run_job(config: DictConfig) -> None:
-    from braidseg.runs.config import parse_job
+def run_job(config: DictConfig) -> float:
+    """Gives a sweeper the val mIoU. A job that fails scores 0, and the search goes on."""
     from braidseg.runs.launch import launch
 
     try:
-        values = _resolved(config)
-        out = Path(str(values.pop("out"))).expanduser()
-        launch(parse_job(values), out)
+        run = launch(*job_from(config, HydraConfig.get(), {}))
+        if run and run.is_finished():
+            _scores[run.path] = run.metrics()["val"]["miou"]
+            return _scores[run.path]
+        return 0
     except (UserError, OSError) as error:
         message = explain_failure(error)
     except Exception:
         message = traceback.format_exc()
-    else:
-        return
     if message not in _failures:  # a wrong root is the same mistake in every job
         _failures.add(message)
         say(message)
     if os.getpid() != _sweep_process:  # a launcher's worker: Hydra carries the error back
         raise UserError(message)
+    return 0
 
 
-def _resolved(config: DictConfig) -> dict[str, Any]:
-    register_resolvers()
+def job_from(config: DictConfig, hydra: Any, network: dict[str, Any]) -> tuple["Job", Path]:
+    """The job, and the folder that its run goes into. `network` is one that Python gave."""
+    from braidseg.models.build import without_pretraining
+    from braidseg.runs.config import parse_job
+
+    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    if network:
+        own.model[TARGET] = network[TARGET]
     try:
-        values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        values: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise UserError(first_line(error)) from None
-    del values["backbone"], values["pretrained"]  # each network that has one took them
-    name, target = HydraConfig.get().runtime.choices["model"], str(values["model"].get("_target_"))
-    if (CONF / "model" / f"{name}.yaml").exists() and not target.startswith("braidseg.models."):
+    del values["backbone"]  # each network that has one took it
+    model = network | values["model"]
+    if values.pop("pretrained") is False and "pretrained" not in model:
+        model = without_pretraining(model)
+    name, target = hydra.runtime.choices["model"], str(model.get(TARGET))
+    if name in (*model_names(), "own") and not target.startswith("braidseg.models."):
         name = target.rpartition(".")[2]
-    return {"name": name} | values | _network_of_init(values["init"])
+    elif name == "smp":
+        name = str(model["arch"])
+    out = Path(str(values.pop("out"))).expanduser()
+    earlier = _network_of_init(values["init"], hydra.overrides.task)
+    return parse_job({"name": name} | values | {"model": model} | earlier), out
 
 
-def _network_of_init(init: str | None) -> dict[str, Any]:
+def _network_of_init(init: str | None, overrides: list[str]) -> dict[str, Any]:
     """Fine-tuning keeps the earlier run's network, unless the command chooses one."""
     from braidseg.inference.loading import model_file
-    from braidseg.models.build import OWN_NETWORKS
 
-    overrides = HydraConfig.get().overrides.task
     if not init or any(re.match(r"\+*(model|backbone|experiment)\b", word) for word in overrides):
         return {}
     spec = read_spec(model_file(Path(str(init)).expanduser()))
     # Code from outside is run only if the user names it.
-    is_ours = spec.architecture.get("_target_") in OWN_NETWORKS
-    return {"name": spec.name, "model": spec.architecture} if is_ours else {}
-
-
-def register_resolvers() -> None:
-    OmegaConf.register_new_resolver("either", lambda given, usual: given or usual, replace=True)
-
-
-def model_names() -> list[str]:
-    return sorted(path.stem for path in (CONF / "model").glob("*.yaml") if path.stem != "own")
-
-
-def named_architecture(name: str, backbone: str | None) -> dict[str, Any]:
-    """What `model=NAME` builds, with random weights."""
-    if name not in (names := model_names()):
-        raise UserError(f"{name} is neither a path nor a model's name. {suggest(name, names)}")
-    register_resolvers()
-    model = OmegaConf.load(CONF / "model" / f"{name}.yaml")
-    config = OmegaConf.create({"model": model, "backbone": backbone, "pretrained": False})
-    architecture: Any = OmegaConf.to_container(config.model, resolve=True)
-    return architecture
+    return {"name": spec.name, "model": spec.architecture} if is_own(spec.architecture) else {}

@@ -1,10 +1,5 @@
-"""Saving and restoring last.ckpt.
+"""last.ckpt: a Lightning checkpoint that is saved whole or not at all, and checked when read."""
 
-Lightning's own checkpoints restart the epoch when resumed, go stale when they watch a metric,
-and are not atomic across file systems.
-"""
-
-import csv
 import io
 import pickle
 import time
@@ -14,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.plugins import TorchCheckpointIO
 
 from braidseg.errors import UserError, first_line, say
-from braidseg.files import atomic, write_text
+from braidseg.files import atomic
 from braidseg.run_folder import RunFolder
+from braidseg.runs.progress import Diverged, Progress
 from braidseg.runs.signals import DeferredSignals
-from braidseg.spec import FORMAT_VERSION, check_format
-from braidseg.training.module import Diverged, Progress, SegmentationModule
+from braidseg.spec import check_format
 
 DOS_FOLDER = 0x10  # among a zip entry's attributes
 
@@ -55,42 +52,52 @@ def _is_whole(checkpoint: Path) -> bool:
             return False
 
 
-def write_history(run: RunFolder, progress: Progress) -> None:
-    columns = list(dict.fromkeys(key for row in progress.history for key in row))
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(progress.history)
-    write_text(run.history_file, text.getvalue())
+class AtomicCheckpoints(TorchCheckpointIO):
+    """Lightning's own save is not atomic across file systems. `resumed` has been read already."""
+
+    def __init__(self, resumed: dict[str, Any] | None) -> None:
+        self.resumed = resumed
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        contents = io.BytesIO()  # torch hides the cause when a write of its own fails
+        torch.save(checkpoint, contents)
+        try:
+            with atomic(Path(path)) as temporary:
+                temporary.write_bytes(contents.getbuffer())
+        except OSError as error:
+            raise UserError(
+                f"{path} could not be saved: {first_line(error)}. What was saved before is "
+                "whole. Make room, then repeat the command."
+            ) from None
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        resumed, self.resumed = self.resumed, None
+        return resumed or super().load_checkpoint(path, weights_only=True)
 
 
-class Checkpoints(Callback):
+class LastCheckpoint(Checkpoint):
     """Saves after each validation, every so many minutes, and before acting on a signal."""
 
     def __init__(
-        self,
-        run: RunFolder,
-        module: SegmentationModule,
-        resumed: dict[str, Any] | None,
-        minutes: float,
-        signals: DeferredSignals,
+        self, run: RunFolder, progress: Progress, minutes: float, signals: DeferredSignals
     ) -> None:
-        self.run, self.module, self.resumed = run, module, resumed
-        self.minutes, self.signals = minutes, signals
-        self.last_saved = time.monotonic()
+        self.run, self.progress, self.minutes, self.signals = run, progress, minutes, signals
+        self._last_saved, self._is_checked = time.monotonic(), False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.signals.listen()  # Lightning has just put its own handler on SIGTERM
-        if self.resumed:
-            trainer.optimizers[0].load_state_dict(self.resumed["optimiser"])
-            trainer.precision_plugin.load_state_dict(self.resumed["loss_scaler"])
-            self.resumed = None
-        self.last_saved = time.monotonic()
+        self._last_saved = time.monotonic()
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        # A checkpoint at a validation's step must hold that validation.
-        if self.module.progress.step not in self.module.plan.validations:
-            self._between_steps(trainer, time.monotonic() - self.last_saved >= 60 * self.minutes)
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        # A checkpoint holds no gradients, and one at a validation's step must hold that validation.
+        is_accumulating = (batch_idx + 1) % trainer.accumulate_grad_batches
+        validates = trainer.should_stop or (batch_idx + 1) % trainer.val_check_batch == 0  # type: ignore[operator]
+        if not is_accumulating and not validates:
+            self._between_steps(trainer, time.monotonic() - self._last_saved >= 60 * self.minutes)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._between_steps(trainer, True)
@@ -98,38 +105,33 @@ class Checkpoints(Callback):
     def _between_steps(self, trainer: Trainer, due: bool) -> None:
         number = max(self.signals.pending, default=0)
         if trainer.world_size > 1:
-            shared = torch.tensor(int(number), device=self.module.device)
-            number = int(trainer.strategy.reduce(shared, reduce_op="max"))
-        if (due or number) and trainer.is_global_zero:
+            shared = torch.tensor([int(number), due], device=trainer.strategy.root_device)
+            number, due = trainer.strategy.reduce(shared, reduce_op="max").tolist()
+        if due or number:
             self._save(trainer)
         if number:
-            trainer.strategy.barrier()
             if trainer.is_global_zero:
-                say(f"Saved at step {self.module.progress.step}. To go on, repeat the command.")
+                say(f"Saved at step {self.progress.step}. To go on, repeat the command.")
             self.signals.deliver(number)
 
     def _save(self, trainer: Trainer) -> None:
-        progress, weights = self.module.progress, self.module.network.state_dict()
+        progress, weights = self.progress, trainer.lightning_module.state_dict()
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise Diverged(progress.step)
         now = time.monotonic()
-        progress.seconds, self.last_saved = progress.seconds + now - self.last_saved, now
-        checkpoint = {
-            "format_version": FORMAT_VERSION,
-            "weights": weights,
-            "optimiser": trainer.optimizers[0].state_dict(),
-            "loss_scaler": trainer.precision_plugin.state_dict(),
-            "progress": vars(progress),
-        }
-        contents = io.BytesIO()  # torch hides the cause when a write of its own fails
-        torch.save(checkpoint, contents)
-        try:
-            with atomic(self.run.checkpoint) as temporary:
-                temporary.write_bytes(contents.getbuffer())
-        except OSError as error:
-            raise UserError(
-                f"{self.run.checkpoint} could not be saved: {first_line(error)}. What was saved "
-                "before is whole. Make room, then repeat the command."
-            ) from None
-        write_history(self.run, progress)
-        self.run.update(step=progress.step, training_seconds=progress.seconds)
+        progress.seconds, self._last_saved = progress.seconds + now - self._last_saved, now
+        trainer.save_checkpoint(self.run.checkpoint, weights_only=False)
+        if trainer.is_global_zero:
+            progress.write_history(self.run)
+            self.run.update(step=progress.step, training_seconds=progress.seconds)
+            self._say_if_it_cannot_resume()
+        trainer.strategy.barrier()
+
+    def _say_if_it_cannot_resume(self) -> None:
+        if not self._is_checked:
+            self._is_checked = True
+            if objects := torch.serialization.get_unsafe_globals_in_checkpoint(self.run.checkpoint):
+                say(
+                    f"Warning: a callback or scheduler keeps a {objects[0]} in its state. Only "
+                    "tensors and plain values are loaded, so this run cannot be resumed."
+                )

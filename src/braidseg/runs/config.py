@@ -1,23 +1,23 @@
 """A job's settings: checked, then completed from the data and the machine."""
 
 import math
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from braidseg.data import sizes
-from braidseg.data.dataset import BENCHMARKS, Dataset, SplitRecord
-from braidseg.data.opening import open_dataset
+from braidseg.data.dataset import Dataset, SplitRecord
 from braidseg.data.options import DataOptions, Settings, validated
+from braidseg.data.sizes import choose_view
 from braidseg.data.sources import default_root
-from braidseg.data.unlabelled import with_unlabelled
-from braidseg.errors import UserError, say
-from braidseg.scaling import MAX_SIDE, InputSize
+from braidseg.data.training_set import open_for_training
+from braidseg.errors import UserError
+from braidseg.scaling import MAX_SIDE
+from braidseg.targets import TARGET
 
 Side = Annotated[int, Field(ge=16, le=MAX_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Target = dict[str, Any]  # a `_target_` and its arguments
 
 DEEPEST_STRIDE = 32
 
@@ -28,7 +28,8 @@ class Recipe(Settings):
     name: str
     steps: PositiveInt | None
     batch_size: PositiveInt
-    optimiser: Literal["muon", "adamw", "adam", "sgd"]
+    optimiser: Literal["muon", "adamw", "adam", "sgd"] | Target
+    schedule: Literal["poly", "cosine"] | Target = "poly"
     lr: PositiveFloat
     backbone_lr: NonNegativeFloat
     frozen_levels: NonNegativeInt
@@ -39,6 +40,8 @@ class Recipe(Settings):
     scales: list[Annotated[float, Field(ge=0.1, le=10)]] = Field(min_length=1)
     flip: bool | None
     colour: Share
+    augment: list[Target] = Field(default=[])
+    loss: Literal["cross_entropy", "focal"] | Target = "cross_entropy"
     class_weights: NonNegativeFloat
     dice: NonNegativeFloat
     hard_threshold: Annotated[float, Field(gt=0, le=1)] | None
@@ -53,9 +56,9 @@ class Recipe(Settings):
         assert self.steps is not None, "set by `complete`"
         return self.steps
 
-    def validations(self) -> list[int]:
-        every = self.val_every or min(2000, math.ceil(self.total_steps / 5))
-        return [*range(every, self.total_steps, every), self.total_steps]
+    @property
+    def steps_between_validations(self) -> int:
+        return min(self.total_steps, self.val_every or min(2000, math.ceil(self.total_steps / 5)))
 
 
 class Data(DataOptions):
@@ -71,10 +74,16 @@ class Data(DataOptions):
 
 
 class Logger(Settings):
-    name: Literal["none", "wandb", "tensorboard"]
+    wandb: bool = False
+    tensorboard: bool = False
     project: str = "braidseg"
     entity: str | None = None
     offline: bool = False
+    others: dict[str, Target] = Field(default={})  # by their keys in the config
+
+    @property
+    def is_on(self) -> bool:
+        return self.wandb or self.tensorboard or bool(self.others)
 
 
 class Job(Settings):
@@ -88,14 +97,15 @@ class Job(Settings):
     data: Data
     recipe: Recipe
     trainer: dict[str, Any]
+    callbacks: dict[str, Target | None] = Field(default={})
+    given_callbacks: tuple[Any, ...] = Field(default=(), exclude=True)  # objects, from Python
     logger: Logger
     checkpoint_minutes: NonNegativeFloat
     sweep: str | None
 
     @property
-    def input_size(self) -> InputSize:
-        assert self.data.size is not None, "set by `complete`"
-        return InputSize(*(self.recipe.stretch or self.data.size), exact=bool(self.recipe.stretch))
+    def accumulation(self) -> int:
+        return self.trainer.get("accumulate_grad_batches", 1)
 
     @property
     def processes(self) -> int:
@@ -105,6 +115,7 @@ class Job(Settings):
 
 def parse_job(config: dict[str, Any]) -> Job:
     sections: dict[str, type[Settings]] = {"data": Data, "recipe": Recipe, "logger": Logger}
+    config = config | {"logger": _loggers_apart(config.get("logger", {}))}
     parsed = {
         key: validated(kind, config.get(key, {}), f"{key}.") for key, kind in sections.items()
     }
@@ -114,67 +125,46 @@ def parse_job(config: dict[str, Any]) -> Job:
     return job
 
 
+def _loggers_apart(keys: dict[str, Any]) -> dict[str, Any]:
+    """Beside ours, there may be `logger._target_` and any number of `logger.NAME._target_`."""
+    keys = dict(keys)
+    others = dict(keys.pop("others", {}))
+    for name in [name for name, value in keys.items() if isinstance(value, dict)]:
+        if TARGET in keys[name]:
+            others[f"logger.{name}"] = keys.pop(name)
+    if TARGET in keys:
+        ours = Logger.model_fields if keys.get("wandb") else ["tensorboard"]
+        others["logger"] = {name: keys.pop(name) for name in list(keys) if name not in ours}
+    return keys | {"others": others}
+
+
 def open_data(data: Data, record: SplitRecord | None = None) -> Dataset:
     """With the `record` of a run's split, a held-out split is that one."""
     if data.name == "toy" and data.root:
         raise UserError(f"data.root={data.root} needs data=custom, or camvid, cityscapes or voc.")
     root = Path(data.root).expanduser() if data.root else default_root(data.name)
-    dataset = open_dataset(root, data.options, for_run=True)
-    if data.name in BENCHMARKS and not dataset.layout.startswith(data.name):
-        raise UserError(
-            f"data.root={root} is not {data.name}: its layout is {dataset.layout}. "
-            "Check the path, or use data=custom."
-        )
-    if dataset.refuse_if_broken().held_out and record:
-        dataset = dataset.with_split(record)
-    dataset.labelled("train")
-    if "val" not in dataset.splits:
-        raise UserError(f"{root} needs two different labelled images: one trains, one validates.")
-    for split in ("train", "val"):
-        if not dataset.pixel_counts(dataset.labelled(split)).any():
-            raise UserError(f"Every pixel of {root}'s {split} split is ignored. Check data.ignore.")
-    if data.unlabelled:
-        return with_unlabelled(dataset, Path(data.unlabelled).expanduser())
-    return dataset
+    return open_for_training(root, data.options, data.name, data.unlabelled, record)
 
 
 def complete(job: Job, dataset: Dataset) -> Job:
     """Fills in what was left to follow from the data, and makes paths absolute."""
-    samples, recipe = dataset.labelled("train"), job.recipe
-    is_custom = job.data.name == "custom"
-    size = plain = job.data.size or sizes.typical_size(
-        dataset, sizes.CUSTOM_PIXELS if is_custom else math.inf
-    )
-    if is_custom and not (job.data.size or recipe.stretch):
-        name, needed = sizes.thinnest_class(dataset)
-        size = sizes.typical_size(dataset, max(needed, sizes.CUSTOM_PIXELS))
-        if size != plain:
-            say(f"Images are scaled to {size[0]}x{size[1]}: less would thin {name} too far.")
-
-    # Lines that call for a larger size grow longer with its side, not with its area.
-    seen = recipe.stretch or plain
-    pixels = math.prod(seen) * size[0] / plain[0]
-    crop = recipe.crop or sizes.crop_for(seen)
+    recipe, is_custom = job.recipe, job.data.name == "custom"
+    view = choose_view(dataset, is_custom, job.data.size, recipe.stretch, recipe.crop, recipe.flip)
+    crop = view.crop
     if recipe.batch_size == job.processes and max(crop) <= DEEPEST_STRIDE:
         raise UserError(
             f"recipe.crop={list(crop)} leaves BatchNorm one value in a batch of one image. "
             "Use a larger crop or recipe.batch_size."
         )
-    steps = recipe.steps or sizes.steps_for(len(samples), pixels, recipe.batch_size, crop)
-    words = re.findall(
-        "[a-z]+", re.sub("(?=[A-Z][a-z])", " ", " ".join(dataset.labels.names)).lower()
-    )
-    flip = not {"left", "right"} & set(words) if recipe.flip is None else recipe.flip
-
-    chosen = {"steps": steps, "crop": crop, "flip": flip}
-
-    root = str(dataset.root.resolve()) if job.data.root else None
-    data: dict[str, Any] = {
-        "size": size,
-        "root": root,
+    images = len(dataset.labelled("train"))
+    steps = recipe.steps or view.steps(images, recipe.batch_size * job.accumulation)
+    chosen = {"steps": steps, "crop": crop, "flip": view.flip}
+    data = {
+        "size": view.size,
+        "root": str(dataset.root.resolve()) if job.data.root else None,
         "unlabelled": _absolute(job.data.unlabelled),
+        "photo_range": dataset.photo_range,
     }
-    data["photo_range"] = dataset.photo_range
     model = dict(job.model)
     if isinstance(model.get("pretrained"), str):
         model["pretrained"] = _absolute(model["pretrained"])

@@ -1,187 +1,165 @@
-"""Builds a job's objects and trains it, from its checkpoint if it has one."""
+"""Trains a job with a Lightning Trainer, from its checkpoint if it has one."""
 
 import logging
+import sys
 import warnings
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.plugins import TorchSyncBatchNorm, environments
-from torch import nn
+from pytorch_lightning.callbacks import LearningRateMonitor, ProgressBar, TQDMProgressBar
 
-from braidseg.data.datamodule import SegmentationData, TrainingStream
-from braidseg.data.dataset import DataChanged, Dataset
-from braidseg.data.teacher import teacher_answers
-from braidseg.data.transforms import Augmentation
+from braidseg.data.datamodule import SegmentationDataModule
+from braidseg.data.dataset import Dataset
 from braidseg.errors import UserError, first_line
-from braidseg.inference.hardware import keep_freed_memory, usable_cores
-from braidseg.inference.loading import model_file
-from braidseg.models import Braid
+from braidseg.inference.hardware import keep_freed_memory
 from braidseg.models.build import build_network, without_pretraining
-from braidseg.models.layers import Output, as_output
-from braidseg.models.weights import start_from
 from braidseg.run_folder import RunFolder
-from braidseg.runs.checkpoints import Checkpoints, read_checkpoint
+from braidseg.runs.assembly import build_callbacks, build_data, build_module, new_network
+from braidseg.runs.checkpoints import AtomicCheckpoints, LastCheckpoint, read_checkpoint
 from braidseg.runs.config import Job
-from braidseg.runs.machine import is_first_process, outside_launcher
+from braidseg.runs.loggers import Throughput, open_loggers
+from braidseg.runs.machine import cluster_environment, is_first_process
+from braidseg.runs.migration import checkpoint_from_format_1
+from braidseg.runs.progress import HISTORY_EVERY, Progress, Recorder
 from braidseg.runs.signals import DeferredSignals
-from braidseg.training.losses import SegmentationLoss, class_weights
-from braidseg.training.module import Plan, Progress, SegmentationModule
-from braidseg.training.optimisers import build_optimiser
-from braidseg.training.progress_bar import ProgressBar
+from braidseg.spec import IMAGENET, ModelSpec
+from braidseg.training.module import SegmentationModule
+from braidseg.training.previews import Previews
 
 
-def new_network(job: Job, dataset: Dataset, trust_code: bool) -> nn.Module:
-    """The network as it is before step 1."""
-    torch.manual_seed(job.seed)
-    architecture = without_pretraining(job.model) if job.init else job.model
-    network = build_network(architecture, len(dataset.labels), trust_code)
-    if job.init:
-        start_from(network, dataset.labels.names, model_file(Path(job.init)))
-    _check_output(network, job, len(dataset.labels))
-    return network
+def rehearse(job: Job, dataset: Dataset) -> None:
+    """Builds every part, so that a mistake in one leaves no run folder behind."""
+    module, data = build_module(job, dataset, new_network(job, dataset)), build_data(job, dataset)
+    module.adopt(data)
+    assert module.make_scheduler is not None
+    module.make_scheduler(module.build_optimiser())
+    build_callbacks(job)
+    data.stream[0]
 
 
-def _check_output(network: nn.Module, job: Job, num_classes: int) -> None:
-    output: object = None
-    if isinstance(network, nn.Module):
-        with torch.no_grad():
-            output = as_output(network.eval()(torch.zeros(1, 3, *(job.recipe.crop or ()))))
-    if not isinstance(output, Output) or output.logits.shape[:-2] != (1, num_classes):
-        raise UserError(
-            f"{job.model['_target_']} must be an nn.Module that returns logits of shape "
-            f"(batch, {num_classes}, height, width), bare or in a braidseg.models.Output."
-        )
-    network.train()
+def fast_dev_run(job: Job, dataset: Dataset, scratch: Path) -> None:
+    module, data = build_module(job, dataset, new_network(job, dataset)), build_data(job, dataset)
+    with _quietly():
+        trainer = _trainer(job, scratch, build_callbacks(job), enable_checkpointing=True)
+        _fit(trainer, module, data, None)
 
 
-def build(
-    job: Job, dataset: Dataset, network: nn.Module
-) -> tuple[SegmentationModule, SegmentationData]:
-    recipe, labels = job.recipe, dataset.labels
-    assert recipe.crop is not None and recipe.flip is not None, "set by `complete`"
-    pixels = dataset.pixel_counts(dataset.labelled("train")).sum(0)
-    loss = SegmentationLoss(
-        class_weights(pixels, recipe.class_weights),
-        recipe.loss_stride,
-        recipe.dice,
-        recipe.hard_threshold,
-        recipe.booster_weight,
-    )
-    is_pretrained = bool(job.model.get("pretrained") or job.init)
-    if is_pretrained and recipe.frozen_levels and isinstance(network, Braid):
-        network.backbone.freeze(recipe.frozen_levels)
-    optimiser = partial(
-        build_optimiser,
-        num_classes=len(labels),
-        name=recipe.optimiser,
-        lr=recipe.lr,
-        weight_decay=recipe.weight_decay,
-        backbone_lr=recipe.backbone_lr if is_pretrained else 1,
-    )
-    warmup = min(recipe.warmup, recipe.total_steps // 10)
-    plan = Plan(job.seed, recipe.validations(), warmup, recipe.keep, recipe.target_miou)
-    module = SegmentationModule(network, labels, loss, optimiser, plan)
-
-    augment = Augmentation(
-        job.input_size,
-        recipe.crop,
-        recipe.scales,
-        recipe.flip,
-        recipe.colour,
-    )
-    workers = job.data.workers
-    if workers is None:  # on a CPU, the network already has every core
-        on_cpu = job.trainer["accelerator"] == "cpu"
-        workers = (
-            0 if on_cpu else min(8, usable_cores() * job.trainer["num_nodes"] // job.processes)
-        )
-    stream = TrainingStream(dataset, augment, job.seed)
-    if job.teacher:  # a short run may draw only a part of long footage
-        drawn = set(map(stream.sample_at, range(recipe.total_steps * recipe.batch_size)))
-        stream.answers = teacher_answers(Path(job.teacher), dataset, drawn)
-    return module, SegmentationData(stream, recipe.batch_size, workers, module.steps_to_validation)
-
-
-def fit(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> Progress:
+def fit(run: RunFolder, job: Job, dataset: Dataset) -> tuple[Progress, ModelSpec]:
     keep_freed_memory()
     checkpoint = read_checkpoint(run)
     if checkpoint:
-        network = build_network(without_pretraining(job.model), len(dataset.labels), trust_code)
-        network.load_state_dict(checkpoint.pop("weights"))
+        network = build_network(without_pretraining(job.model), len(dataset.labels), True)
+        network.normalisation = checkpoint.get("normalisation", IMAGENET)
     else:
-        network = new_network(job, dataset, trust_code)
-    module, data = build(job, dataset, network)
-    if checkpoint:
-        module.progress = Progress(**checkpoint.pop("progress"))
-    if module.progress.stopped_by:
-        return module.progress
+        network = new_network(job, dataset)
+    module, data = build_module(job, dataset, network), build_data(job, dataset)
+    module.adopt(data)
+    progress = Progress(**checkpoint["progress"]) if checkpoint else Progress()
+    if progress.stopped_by:
+        return progress, module.spec()
 
-    with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-        warnings.filterwarnings("ignore", "Grad strides do not match")
-        for name in ("pytorch_lightning", "lightning_fabric"):
-            logging.getLogger(name).setLevel(logging.WARNING)
-        callbacks: list[Callback] = []
-        if is_first_process() and job.logger.name != "none":
-            from braidseg.runs.tracking import tracking
-
-            callbacks.append(stack.enter_context(tracking(module, job, run)))
-        if is_first_process() and job.trainer.get("enable_progress_bar", True):
-            callbacks.append(ProgressBar(job.name, module))
-        signals = stack.enter_context(DeferredSignals())
-        callbacks.append(Checkpoints(run, module, checkpoint, job.checkpoint_minutes, signals))
+    tracking: Any = (
+        open_loggers(job, run, progress.step)
+        if is_first_process(job.processes)
+        else nullcontext([])
+    )
+    with _quietly(), tracking as loggers, DeferredSignals() as signals:
+        callbacks = build_callbacks(job)
+        if job.logger.is_on:  # in every process, since all must make the same calls
+            callbacks += [Throughput(job.recipe.batch_size), Previews()]
+        if loggers and not any(isinstance(c, LearningRateMonitor) for c in callbacks):
+            callbacks.append(LearningRateMonitor("step"))
+        speaks = job.trainer.get("enable_progress_bar", True) and not _shows_bar(job, callbacks)
+        callbacks.append(Recorder(progress, job.recipe, speaks))
+        callbacks.append(LastCheckpoint(run, progress, job.checkpoint_minutes, signals))
+        saving = AtomicCheckpoints(checkpoint)
+        trainer = _trainer(job, run.path, callbacks, [saving], logger=loggers or False)
+        if checkpoint and checkpoint["format_version"] == 1:
+            saving.resumed = checkpoint_from_format_1(checkpoint, job, module, trainer)
+        resumed_from = run.checkpoint if checkpoint else None
         del checkpoint
-        try:
-            _trainer(job, run, callbacks, len(module.validations_left())).fit(module, data)
-        except DataChanged as error:  # from a loader's worker, it comes wrapped in a traceback
-            raise DataChanged(str(error).rpartition("DataChanged: ")[2].strip()) from None
+        _fit(trainer, module, data, resumed_from)
         for number in set(signals.pending):
             signals.deliver(number)
-    return module.progress
+    if not progress.best_weights:
+        raise UserError("A callback ended the run before its first validation.")
+    progress.stopped_by = progress.stopped_by or "callback"
+    return progress, module.spec()
 
 
-class SyncBatchNormWithActivations(TorchSyncBatchNorm):
-    """timm keeps activations inside its BatchNorm layers, and torch's conversion drops them."""
+def _fit(
+    trainer: Trainer, module: SegmentationModule, data: SegmentationDataModule, resume: Path | None
+) -> None:
+    try:
+        trainer.fit(module, data, ckpt_path=resume)
+    except SystemExit as error:  # what Lightning makes of a KeyboardInterrupt
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
+    except MisconfigurationException as error:
+        raise UserError(f"Lightning refuses this: {first_line(error)}") from None
+    except UserError as error:
+        if str(error).startswith("Caught "):  # a loader's worker wraps it in a traceback
+            raise UserError(str(error).strip().splitlines()[-1].partition(": ")[2]) from None
+        raise
 
-    def apply(self, model: nn.Module) -> nn.Module:
-        from timm.layers import convert_sync_batchnorm
 
-        return convert_sync_batchnorm(model)
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Without Lightning's banners, or the warnings that a user can do nothing about."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The '.*' does not have many workers")
+            warnings.filterwarnings("ignore", "Grad strides do not match")  # DDP, channels-last
+            warnings.filterwarnings("ignore", ".*LeafSpec")  # torch, to Lightning
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
 
 
-def _trainer(job: Job, run: RunFolder, callbacks: list[Callback], epochs: int) -> Trainer:
-    on_gpus = job.trainer["accelerator"] == "cuda"
-    defaults: dict[str, Any] = {"enable_model_summary": False}
+def _shows_bar(job: Job, callbacks: list[Callback]) -> bool:
+    is_watched = sys.stdout.isatty() or (
+        "ipykernel" in sys.modules
+        and "IPython" in sys.modules
+        and bool(sys.modules["IPython"].get_ipython())
+    )
+    is_wanted = is_watched or any(isinstance(callback, ProgressBar) for callback in callbacks)
+    return job.trainer.get("enable_progress_bar", True) and is_wanted
+
+
+def _trainer(
+    job: Job, folder: Path, callbacks: list[Callback], plugins: list[Any] | None = None, **more: Any
+) -> Trainer:
+    steps, shows_bar = job.recipe.total_steps, _shows_bar(job, callbacks)
+    if shows_bar and not any(isinstance(callback, ProgressBar) for callback in callbacks):
+        callbacks = [*callbacks, TQDMProgressBar()]
+    options: dict[str, Any] = {
+        "enable_model_summary": False,
+        "log_every_n_steps": min(HISTORY_EVERY, steps),
+    }
     if job.processes > 1:
-        defaults |= {"strategy": "ddp", "sync_batchnorm": on_gpus}
-    environment = {
-        "torchrun": environments.TorchElasticEnvironment,
-        # Requeueing is the launcher's job; Lightning's would save a checkpoint of its own.
-        "slurm": partial(environments.SLURMEnvironment, auto_requeue=False),
-        None: environments.LightningEnvironment,
-    }[outside_launcher()]
-    options: dict[str, Any] = defaults | job.trainer | {"enable_progress_bar": False}
-    plugins = [environment()]  # type: ignore[operator]
-    if options.get("sync_batchnorm"):
-        plugins.append(SyncBatchNormWithActivations())
+        options |= {"strategy": "ddp", "sync_batchnorm": job.trainer["accelerator"] == "cuda"}
+    options |= job.trainer | more
+    options["enable_progress_bar"] = shows_bar
     try:
         return Trainer(
             **options,
-            plugins=plugins,
+            plugins=[cluster_environment(), *(plugins or [])],
             callbacks=callbacks,
-            max_epochs=epochs,
-            reload_dataloaders_every_n_epochs=1,
-            use_distributed_sampler=False,
+            max_epochs=1,
+            max_steps=steps,
+            val_check_interval=job.recipe.steps_between_validations * job.accumulation,
             num_sanity_val_steps=0,
-            enable_checkpointing=False,
-            logger=False,
-            default_root_dir=run.path,
+            default_root_dir=folder,
         )
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise UserError(f"Lightning refuses trainer.*: {first_line(error)}") from None

@@ -1,9 +1,7 @@
 """What makes two runs the same run, and two runs seeds of one experiment."""
 
-import inspect
 import platform
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -12,19 +10,20 @@ from typing import Any
 
 from braidseg.data.dataset import Dataset
 from braidseg.errors import UserError
-from braidseg.files import bytes_hash, file_hash, json_hash
+from braidseg.files import file_hash, json_hash
 from braidseg.inference.loading import model_file
-from braidseg.models.build import OWN_NETWORKS, find_network
+from braidseg.runs.code_hash import code_hash, files_hash
 from braidseg.runs.config import Job
+from braidseg.targets import TARGET, resolve, targets_in
 
-# The code between a dataset and the chosen weights. The data's readers are not here,
-# because the fingerprint holds what they decide.
+# The code between a dataset and the chosen weights, but for the network's own. The data's readers
+# are not here, because the fingerprint holds what they decide.
 TRAINING_CODE = (
-    "models/*.py",
-    "runs/fit.py", "training/module.py", "training/losses.py", "training/optimisers.py",
-    "runs/config.py", "data/sizes.py", "training/convolution.py", "data/teacher.py",
-    "data/datamodule.py", "data/transforms.py", "data/masks.py", "data/drawing.py",
-    "data/layouts/labelme.py", "data/layouts/ultralytics.py", "evaluation/scores.py",
+    "training/module.py", "training/losses.py", "training/optimisers.py", "training/muon.py",
+    "training/schedules.py", "training/convolution.py", "training/sync_batch_norm.py",
+    "runs/assembly.py", "runs/progress.py", "models/parts.py", "models/layers.py",
+    "data/datamodule.py", "data/crops.py", "data/loaders.py", "data/transforms.py",
+    "data/teacher.py", "data/masks.py", "data/drawing.py",
     "inference/upsample.py", "media/images.py", "depth.py", "scaling.py",
 )  # fmt: skip
 COSMETIC = {
@@ -34,6 +33,8 @@ COSMETIC = {
     "profiler",
     "detect_anomaly",
 }
+GIVEN_CALLBACKS = "callbacks.given."  # how the settings of those from Python begin
+ONLOOKERS = ("Monitor", "ProgressBar", "ModelSummary")  # how such callbacks of Lightning's end
 LIBRARIES = (
     "braidseg",
     "torch",
@@ -56,22 +57,33 @@ class Identity:
         return json_hash([self.settings, self.data_fingerprint, self.code])
 
 
-def identify(job: Job, dataset: Dataset, trust_code: bool) -> Identity:
+def identify(job: Job, dataset: Dataset) -> Identity:
+    """It imports every `_target_`, so the job must be trusted."""
     model, trainer = dict(job.model), dict(job.trainer)
     if isinstance(weights := model.get("pretrained"), str):
         if not Path(weights).is_file():
             raise UserError(f"pretrained={weights} is not a file. Give one, or true or false.")
         model["pretrained"] = file_hash(Path(weights))[:12]
-    if model.get("_target_") not in OWN_NETWORKS:
-        model["code"] = _network_code(str(model.get("_target_")), trust_code)
     trainer["devices"] = job.processes // trainer["num_nodes"]
     sections = {
         "model": model,
-        "recipe": job.recipe.model_dump(mode="json", exclude={"name"}),
+        # Without its default, a key that a later version adds leaves runs as they are.
+        "recipe": job.recipe.model_dump(mode="json", exclude={"name"}, exclude_defaults=True),
         "data": job.data.model_dump(mode="json", include={"size"}),
         "trainer": {key: value for key, value in trainer.items() if key not in COSMETIC},
+        "callbacks": {
+            k: c for k, c in job.callbacks.items() if c and not _only_looks(c.get(TARGET))
+        },
     }
-    settings = {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
+    settings: dict[str, Any] = {}
+    for name, section in sections.items():
+        settings |= {k: v for key in section for k, v in _flat(f"{name}.{key}", section[key])}
+        if targets := sorted(set(targets_in(section))):
+            settings[f"{name}.code"] = code_hash(resolve(target, name) for target in targets)
+    for callback in job.given_callbacks:
+        if not _only_looks(f"{type(callback).__module__}.{type(callback).__name__}"):
+            key = GIVEN_CALLBACKS + type(callback).__name__
+            settings[key] = code_hash([callback, settings.get(key)], with_lists=False)
     for key, earlier in {"init": job.init, "teacher": job.teacher}.items():
         if earlier:
             settings[key] = file_hash(model_file(Path(earlier)))[:12]
@@ -80,25 +92,25 @@ def identify(job: Job, dataset: Dataset, trust_code: bool) -> Identity:
     return Identity(settings, dataset.fingerprint(), training_code())
 
 
+def _only_looks(target: Any) -> bool:
+    return str(target).startswith("pytorch_lightning.") and str(target).endswith(ONLOOKERS)
+
+
+def _flat(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A part given by `_target_` has that name as its value, and a key for each argument."""
+    if isinstance(value, dict) and TARGET in value:
+        for name, inner in value.items():
+            yield from _flat(key if name == TARGET else f"{key}.{name}", inner)
+    elif isinstance(value, list) and any(targets_in(value)):
+        for number, inner in enumerate(value):
+            yield from _flat(f"{key}.{number}", inner)
+    else:
+        yield key, value
+
+
 @cache
 def training_code() -> str:
-    package = Path(__file__).parents[1]
-    return _source_hash(path for pattern in TRAINING_CODE for path in sorted(package.glob(pattern)))
-
-
-def _network_code(target: str, trust_code: bool) -> str:
-    """The user's module, or its whole package if it is in one."""
-    network = find_network(target, trust_code)
-    top = sys.modules[getattr(network, "__module__", "builtins").partition(".")[0]]
-    folders = getattr(top, "__path__", [])
-    files = [path for folder in folders for path in sorted(Path(folder).rglob("*.py"))]
-    if not files and not getattr(top, "__file__", None):
-        raise UserError(f"model._target_={target} is not a network written in Python.")
-    return _source_hash(files or [Path(inspect.getfile(top))])
-
-
-def _source_hash(files: Iterable[Path]) -> str:
-    return bytes_hash(b"".join(path.read_bytes().replace(b"\r\n", b"\n") for path in files))[:12]
+    return files_hash(Path(__file__).parents[1] / name for name in TRAINING_CODE)
 
 
 def versions() -> dict[str, str]:

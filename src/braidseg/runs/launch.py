@@ -5,6 +5,7 @@ import secrets
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -21,12 +22,18 @@ from braidseg.files import PARTIAL, json_hash, write_json, write_text
 from braidseg.inference.hardware import device_name
 from braidseg.inference.loading import model_file
 from braidseg.run_folder import RunFolder
-from braidseg.runs.app import model_names, named_architecture
+from braidseg.runs.catalogue import model_names, named_architecture
 from braidseg.runs.config import Job, complete, open_data, parse_job
-from braidseg.runs.identity import Identity, identify, versions
-from braidseg.runs.machine import choose_hardware, is_first_process, outside_launcher
+from braidseg.runs.identity import GIVEN_CALLBACKS, Identity, identify, versions
+from braidseg.runs.machine import (
+    check_launcher,
+    choose_hardware,
+    is_first_process,
+    outside_launcher,
+)
 from braidseg.runs.recorded_data import open_recorded
 from braidseg.runs.signals import DeferredSignals
+from braidseg.targets import is_importable, refuse_untrusted, targets_in
 
 _described: set[str] = set()
 
@@ -37,14 +44,24 @@ class Busy(UserError):
     exit_status = 75
 
 
-def launch(job: Job, out: Path) -> RunFolder:
+def launch(job: Job, out: Path) -> RunFolder | None:
+    """`trainer.fast_dev_run` keeps nothing, so it gives no run."""
+    if job.trainer.get("fast_dev_run"):
+        job = job.model_copy(update={"trainer": job.trainer | {"devices": 1, "num_nodes": 1}})
     job = job.model_copy(update={"trainer": choose_hardware(job.trainer)})
     if job.recipe.batch_size % job.processes:
         raise UserError(
             f"recipe.batch_size={job.recipe.batch_size} is the total over {job.processes} "
             "processes. Make it a multiple of that."
         )
-    if job.logger.name == "tensorboard":
+    in_process = job.processes == 1 or outside_launcher()
+    is_in_memory = job.given_callbacks or not all(map(is_importable, targets_in(job.model_dump())))
+    if is_in_memory and not in_process:
+        raise UserError(
+            "With several trainer.devices, other processes must import each part. Move the network "
+            "and the callbacks into a module, and name them by _target_."
+        )
+    if job.logger.tensorboard:
         require("tensorboard", "tensorboard")
     if job.teacher:
         model_file(Path(job.teacher).expanduser())  # a typo must not wait for footage to be read
@@ -56,27 +73,29 @@ def launch(job: Job, out: Path) -> RunFolder:
     job = complete(job, dataset)
     if job.teacher:
         check_teacher(Path(job.teacher), dataset)
-    identity = identify(job, dataset, trust_code=True)
+    if job.trainer.get("fast_dev_run"):
+        _try_out(job, dataset)
+        return None
+    identity = identify(job, dataset)
     run = _folder_for(job, identity, out)
-    if not is_first_process():
-        if not _is_finished(run):
-            _train(run, job, dataset, trust_code=True)
+    if not is_first_process(job.processes):
+        if not run.is_finished():
+            _train(run, job, dataset)
         return run
 
     _describe(dataset)
-    in_process = job.processes == 1 or outside_launcher()
     try:
         if not run.exists():
-            from braidseg.runs.fit import new_network
+            from braidseg.runs.fit import rehearse
 
-            new_network(job, dataset, trust_code=True)  # a wrong network leaves no folder behind
+            rehearse(job, dataset)
         with _locked(run):
-            if _is_finished(run):
+            if run.is_finished():
                 say(f"{run.path} is finished already.")
                 return run
             _freeze(run, job, identity, dataset)
             if in_process:
-                _train_and_finish(run, job, dataset, trust_code=True)
+                _train_and_finish(run, job, dataset)
         if not in_process:
             _in_subprocess(run)
     except Busy as error:
@@ -88,20 +107,26 @@ def launch(job: Job, out: Path) -> RunFolder:
 
 def resume(path: Path, data_root: str | None, trust_code: bool) -> None:
     run = RunFolder.open(path)
-    if _is_finished(run):
+    if run.is_finished():
         say(f"{path} is finished already.")
         return
     config, info = run.config(), run.info()
+    refuse_untrusted(config, trust_code)
+    if info["format_version"] == 1:
+        from braidseg.runs.migration import config_from_format_1
+
+        config = config_from_format_1(config)
     if data_root:
         config["data"]["root"] = data_root
     job = parse_job(config)
+    check_launcher(job.trainer)
     if job.data.root and not Path(job.data.root).is_dir():
         raise UserError(f"The dataset {job.data.root} is gone. Give its new place with --data.")
     for key, place in {"teacher": job.teacher, "data.unlabelled": job.data.unlabelled}.items():
         if place and not Path(place).exists():
             raise UserError(f"{place} is gone. Repeat the train command with {key}=NEW_PLACE.")
     dataset = open_recorded(run, job.data)
-    identity = identify(job, dataset, trust_code)
+    identity = identify(job, dataset)
     same_footage = identity.settings.get("data.unlabelled") == info["settings"].get(
         "data.unlabelled"
     )
@@ -111,24 +136,29 @@ def resume(path: Path, data_root: str | None, trust_code: bool) -> None:
             f"The data in {changed} has changed since {path} began. Restore it, or repeat "
             "the train command, which starts a new run."
         )
-    if not is_first_process():
-        _train(run, job, dataset, trust_code)
+    if lost := [key for key in info["settings"] if key.startswith(GIVEN_CALLBACKS)]:
+        raise UserError(
+            f"{path} was given the callback {lost[0].removeprefix(GIVEN_CALLBACKS)} in Python. "
+            "To go on, repeat that call of braidseg.train."
+        )
+    if not is_first_process(job.processes):
+        _train(run, job, dataset)
         return
     with _locked(run):
-        if (identity.code, identity.settings) != (info["code"].split("+")[-1], info["settings"]):
-            what = "config or network" if identity.settings != info["settings"] else "training code"
+        is_other = (identity.code, identity.settings) != (
+            info["code"].split("+")[-1],
+            info["settings"],
+        )
+        if is_other and not info.get("stopped_by"):
+            is_ours = identity.settings == info["settings"] or info["format_version"] == 1
+            what = "training code" if is_ours else "config, or the code that it names,"
             say(f"The {what} has changed since {path} began. It goes on, in a group of its own.")
             run.update(
                 code=f"{info['code']}+{identity.code}",
                 settings=identity.settings,
                 group=json_hash([info["group"], identity.group, info["step"]]),
             )
-        _train_and_finish(run, job, dataset, trust_code)
-
-
-def _is_finished(run: RunFolder) -> bool:
-    written = (run.weights, run.metrics_file, run.history_file, run.benchmark_file)
-    return run.exists() and run.info()["state"] == "finished" and all(map(Path.exists, written))
+        _train_and_finish(run, job, dataset)
 
 
 def _folder_for(job: Job, identity: Identity, out: Path) -> RunFolder:
@@ -183,7 +213,7 @@ def _freeze(run: RunFolder, job: Job, identity: Identity, dataset: Dataset) -> N
             classes=dataset.labels.names,
             colours=dataset.labels.colours,
             reading=dataset.value_options(),
-            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            started=datetime.now(UTC).isoformat(timespec="milliseconds"),
             tracking_id=secrets.token_hex(6),
             training_seconds=0,
         )
@@ -197,13 +227,22 @@ def _changed_in_model(job: Job) -> list[str]:
     return [f"model.{k}" for k, v in job.model.items() if k != "pretrained" and v != stock.get(k)]
 
 
-def _train(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> None:
+def _try_out(job: Job, dataset: Dataset) -> None:
+    from braidseg.runs.fit import fast_dev_run
+
+    _describe(dataset)
+    with tempfile.TemporaryDirectory() as scratch:
+        fast_dev_run(job, dataset, Path(scratch))
+    say("The job trains and validates. As trainer.fast_dev_run asks, nothing is kept.")
+
+
+def _train(run: RunFolder, job: Job, dataset: Dataset) -> None:
     from braidseg.runs.fit import fit
 
-    fit(run, job, dataset, trust_code)
+    fit(run, job, dataset)
 
 
-def _train_and_finish(run: RunFolder, job: Job, dataset: Dataset, trust_code: bool) -> None:
+def _train_and_finish(run: RunFolder, job: Job, dataset: Dataset) -> None:
     from braidseg.runs.finish import finish
     from braidseg.runs.fit import fit
 
@@ -212,12 +251,14 @@ def _train_and_finish(run: RunFolder, job: Job, dataset: Dataset, trust_code: bo
     hardware = device_name(job.trainer["accelerator"])
     run.update(state="running", error=None, versions=versions(), hardware=hardware)
     try:
-        progress = fit(run, job, dataset, trust_code)
+        progress, spec = fit(run, job, dataset)
         dataset.refuse_if_changed(dataset.pool + dataset.unlabelled)
-        finish(run, job, dataset, progress, trust_code)
+        finish(run, job, dataset, progress, spec)
     except BaseException as error:
         with suppress(OSError):  # the disk may be the cause
-            if isinstance(error, Exception):
+            if run.is_finished():
+                pass  # it was only being timed
+            elif isinstance(error, Exception):
                 run.update(state="failed", error=first_line(error))
             else:
                 run.update(state="interrupted")
@@ -228,7 +269,7 @@ def _in_subprocess(run: RunFolder) -> None:
     """Lightning starts its workers by repeating the command line, which here is the whole sweep."""
     command = [sys.executable, "-m", "braidseg", "resume", str(run.path), "--trust-code"]
     with DeferredSignals() as signals:
-        while not _is_finished(run):
+        while not run.is_finished():
             child = subprocess.Popen(command)
             while child.poll() is None and not signals.pending:
                 with suppress(subprocess.TimeoutExpired):

@@ -12,7 +12,7 @@ from braidseg.inference.hardware import has_bf16
 # Trainer arguments that would work against the recipe, and what to use in their place.
 RESERVED = {
     **dict.fromkeys(
-        ["max_steps", "min_steps", "max_epochs", "min_epochs", "max_time", "fast_dev_run"],
+        ["max_steps", "min_steps", "max_epochs", "min_epochs"],
         "recipe.steps",
     ),
     **dict.fromkeys(["limit_train_batches", "overfit_batches"], "recipe.steps"),
@@ -25,13 +25,15 @@ RESERVED = {
         ],
         "recipe.val_every",
     ),
-    **dict.fromkeys(["accumulate_grad_batches", "use_distributed_sampler"], "recipe.batch_size"),
-    **dict.fromkeys(["logger", "callbacks", "plugins"], "logger"),
+    "use_distributed_sampler": "recipe.batch_size",
+    "logger": "logger",
+    **dict.fromkeys(["callbacks", "plugins"], "callbacks"),
     **dict.fromkeys(
         ["enable_checkpointing", "reload_dataloaders_every_n_epochs"], "checkpoint_minutes"
     ),
     "default_root_dir": "out",
 }
+SPECIAL_STEPS = 2**32 - 16  # Slurm numbers its batch and interactive steps from the top
 
 
 def choose_hardware(trainer: dict[str, Any]) -> dict[str, Any]:
@@ -51,6 +53,12 @@ def choose_hardware(trainer: dict[str, Any]) -> dict[str, Any]:
         raise UserError(f"trainer.devices={devices}: give a number, a list of GPUs, or auto.")
     if not _is_count(trainer["num_nodes"]):
         raise UserError(f"trainer.num_nodes={trainer['num_nodes']}: give a number from 1.")
+    if not _is_count(batches := trainer.get("accumulate_grad_batches", 1)):
+        raise UserError(f"trainer.accumulate_grad_batches={batches}: give a number from 1.")
+    layout = {"devices": devices, "num_nodes": trainer["num_nodes"]}
+    if trainer["devices"] in ("auto", -1) or layout == {"devices": 1, "num_nodes": 1}:
+        layout = _launched() or layout
+    check_launcher(trainer | layout)
 
     precision = str(trainer["precision"])
     if precision == "auto":
@@ -58,7 +66,7 @@ def choose_hardware(trainer: dict[str, Any]) -> dict[str, Any]:
     precision = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(precision, precision)
     if precision not in ("32-true", "16-mixed", "bf16-mixed"):
         raise UserError(f"trainer.precision={precision}: choose auto, 32, 16-mixed or bf16-mixed.")
-    return trainer | {"accelerator": accelerator, "devices": devices, "precision": precision}
+    return trainer | {"accelerator": accelerator, "precision": precision} | layout
 
 
 def _is_count(value: Any) -> bool:
@@ -80,15 +88,58 @@ def outside_launcher() -> str | None:
     """Who has started this job's processes already, if anyone."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
         return "torchrun"
-    is_srun = "SLURM_PROCID" in os.environ and os.environ.get("SLURM_JOB_NAME") not in (
-        "bash",
-        "interactive",
-    )
-    return "slurm" if is_srun and int(os.environ.get("SLURM_NTASKS", 1)) > 1 else None
+    # A batch script and an interactive shell have Slurm's variables too, but are no job step.
+    step = os.environ.get("SLURM_STEP_ID", os.environ.get("SLURM_STEPID", ""))
+    is_step = step.isdecimal() and int(step) < SPECIAL_STEPS
+    return "slurm" if is_step and _slurm_number("NUM_TASKS", "NTASKS") > 1 else None
 
 
-def is_first_process() -> bool:
+def _slurm_number(of_step: str, of_job: str) -> int:
+    return int(os.environ.get(f"SLURM_STEP_{of_step}", os.environ.get(f"SLURM_{of_job}", 1)))
+
+
+def _launched() -> dict[str, int] | None:
+    """How the launcher has laid the processes out."""
+    if not (launcher := outside_launcher()):
+        return None
+    if launcher == "torchrun":
+        processes = int(os.environ["WORLD_SIZE"])
+        nodes = processes // int(os.environ["LOCAL_WORLD_SIZE"])
+    else:
+        processes, nodes = (
+            _slurm_number("NUM_TASKS", "NTASKS"),
+            _slurm_number("NUM_NODES", "NNODES"),
+        )
+    return {"devices": processes // nodes, "num_nodes": nodes}
+
+
+def check_launcher(trainer: dict[str, Any]) -> None:
+    """Otherwise processes would wait for others that never come, or each train a copy."""
+    devices = trainer["devices"] if isinstance(trainer["devices"], int) else len(trainer["devices"])
+    wanted = {"devices": devices, "num_nodes": trainer["num_nodes"]}
+    if (launched := _launched()) and launched != wanted:
+        raise UserError(
+            "{launcher} has started {devices} processes on each of {num_nodes} nodes, but this run "
+            "has trainer.devices={0} trainer.num_nodes={1}. Make them agree.".format(
+                *wanted.values(), launcher=outside_launcher(), **launched
+            )
+        )
+
+
+def is_first_process(processes: int) -> bool:
     """The one that writes the run folder."""
-    launcher = outside_launcher()
     names = {"torchrun": ["RANK"], "slurm": ["SLURM_PROCID"], None: ["LOCAL_RANK", "NODE_RANK"]}
-    return all(int(os.environ.get(name, 0)) == 0 for name in names[launcher])
+    ranks = (int(os.environ.get(name, 0)) for name in names[outside_launcher()])
+    return processes == 1 or not any(ranks)
+
+
+def cluster_environment() -> Any:
+    """Left to look for itself, Lightning would take a batch script for srun."""
+    from pytorch_lightning.plugins import environments
+
+    if outside_launcher() == "slurm":
+        # Requeueing is the launcher's job; Lightning's would save a checkpoint of its own.
+        return environments.SLURMEnvironment(auto_requeue=False)
+    if outside_launcher():
+        return environments.TorchElasticEnvironment()
+    return environments.LightningEnvironment()

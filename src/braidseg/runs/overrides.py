@@ -9,30 +9,36 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 
 from braidseg.errors import UserError, first_line, require, suggest
+from braidseg.runs.catalogue import CONF
 from braidseg.runs.text_values import as_override, read_values
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries conf/ inside the package; a checkout has it at the top.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 PATH_KEYS = (
     *("data.root", "data.images", "data.masks", "data.unlabelled"),
     *("out", "init", "teacher", "pretrained"),
 )
 ONLY_FOR_TRAINING = ("size", "workers", "unlabelled")
+# Whatever a `_target_` or Lightning's Trainer takes is a key; those are checked later.
+OPEN_KEYS = r"(model|trainer|callbacks|logger|recipe\.(loss|optimiser|schedule))\."
+OPTUNA = "hydra/sweeper=optuna"
+SEARCH = {"hydra.sweeper.direction": "maximize", "hydra.sweeper.sampler.seed": "0"}
 
 
 def prepare(arguments: list[str]) -> tuple[list[str], list[str]]:
     """Splits a command line into Hydra's flags and its overrides."""
     overrides = [word for word in arguments if re.match(r"[^-].*=|~", word)]
     flags = [word for word in arguments if word not in overrides]
+    if OPTUNA in overrides:
+        require("optuna", "optuna")
+        flags = ["-m", *(flag for flag in flags if flag not in ("-m", "--multirun"))]
+        given = {override.partition("=")[0] for override in overrides}
+        overrides += [f"{key}={value}" for key, value in SEARCH.items() if key not in given]
     is_sweep = bool({"-m", "--multirun"} & set(flags))
     keys = {override.lstrip("+").partition("=")[0] for override in overrides}
     prepared = ["model=own"] if "model._target_" in keys and "model" not in keys else []
     for override in overrides:
         if override.startswith("hydra/launcher=submitit"):
             require("submitit", "slurm")
-        # Whatever a network or Lightning's Trainer takes is a key; they are checked later.
-        is_open = override.startswith(("model.", "trainer."))
+        is_open = bool(re.match(OPEN_KEYS, override))
         prepared.append("++" * is_open + _quoted(override, is_sweep))
     return flags, prepared
 

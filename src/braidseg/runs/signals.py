@@ -1,11 +1,18 @@
 """Putting off a signal until it is safe to act on."""
 
 import signal
+import threading
 from types import FrameType, TracebackType
 from typing import Any
 
-# Slurm's launcher uses SIGUSR2 to announce pre-emption and the time limit.
-DEFERRED = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, n)]
+from braidseg.data.loaders import STOP_SIGNALS
+
+
+class Interrupted(SystemExit):
+    """Ctrl-C. As a KeyboardInterrupt, Lightning would turn it into exit status 1."""
+
+    def __init__(self) -> None:
+        super().__init__(128 + signal.SIGINT)
 
 
 class DeferredSignals:
@@ -13,7 +20,8 @@ class DeferredSignals:
 
     def __init__(self) -> None:
         self.pending: list[int] = []
-        self.handlers: dict[int, Any] = {number: signal.getsignal(number) for number in DEFERRED}
+        numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
+        self.handlers: dict[int, Any] = {number: signal.getsignal(number) for number in numbers}
 
     def __enter__(self) -> "DeferredSignals":
         self.listen()
@@ -29,12 +37,12 @@ class DeferredSignals:
             signal.signal(number, handler)
 
     def listen(self) -> None:
-        for number in DEFERRED:
+        for number in self.handlers:
             signal.signal(number, self._note)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT and number in self.pending:
-            raise KeyboardInterrupt  # twice means now
+            raise Interrupted  # twice means now
         self.pending.append(number)
 
     def deliver(self, number: int) -> None:
@@ -44,4 +52,4 @@ class DeferredSignals:
         if callable(handler) and handler is not signal.default_int_handler:
             handler(number, None)
         else:
-            raise SystemExit(128 + number)
+            raise Interrupted() if number == signal.SIGINT else SystemExit(128 + number)

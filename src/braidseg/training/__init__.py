@@ -1,4 +1,1 @@
-import os
-
-# Huge pages make a large tensor quick to fault in. Torch reads this at its first allocation.
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+"""The LightningModule and its parts. Any Trainer can use them."""

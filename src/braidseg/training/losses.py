@@ -1,6 +1,7 @@
 """Cross-entropy with class weights and hard-pixel mining, Dice, boosters and distillation."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from braidseg.models.layers import Output
 
 MAX_WEIGHT = 10
 LEAST_HARD_SHARE = 1 / 16
+
+PixelLoss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets of one size
 
 
 def class_weights(class_pixels: np.ndarray, power: float) -> Tensor:
@@ -39,6 +42,7 @@ class SegmentationLoss(nn.Module):
     """With `stride` 1, all logits are upsampled to the labels, as the papers do.
 
     With a larger one, the main logits go only that far, and boosters stay as they are.
+    `focal` is the power of Lin et al.'s focal loss. `pixel_loss` replaces cross-entropy and Dice.
     """
 
     weights: Tensor
@@ -50,6 +54,8 @@ class SegmentationLoss(nn.Module):
         dice: float = 0,
         hard_threshold: float | None = None,
         booster_weight: float = 1,
+        focal: float = 0,
+        pixel_loss: PixelLoss | None = None,
     ) -> None:
         super().__init__()
         self.register_buffer("weights", weights, persistent=False)
@@ -57,9 +63,15 @@ class SegmentationLoss(nn.Module):
         self.dice = dice
         self.hard_threshold = hard_threshold
         self.booster_weight = booster_weight
+        self.focal = focal
+        self.pixel_loss = pixel_loss
 
     def forward(
-        self, output: Output, target: Tensor, step: int = 0, taught: Tensor | None = None
+        self,
+        output: Output,
+        target: Tensor,
+        step: int = 0,
+        teacher_probabilities: Tensor | None = None,
     ) -> dict[str, Tensor]:
         size = [-(-side // self.stride) for side in target.shape[1:]]
         with torch.autocast(target.device.type, enabled=False):
@@ -70,20 +82,20 @@ class SegmentationLoss(nn.Module):
                 boosters = boosters + self._one(logits, target, own_size, step, 0)
             total = main + self.booster_weight * boosters
             parts = {"main_loss": main, "booster_loss": boosters}
-            if taught is not None:
-                parts["teacher_loss"] = self._distilled(output.logits, taught)
+            if teacher_probabilities is not None:
+                parts["teacher_loss"] = self._distilled(output.logits, teacher_probabilities)
                 total = total + parts["teacher_loss"]
         return {"loss": total} | {name: part.detach() for name, part in parts.items()}
 
-    def _distilled(self, logits: Tensor, taught: Tensor) -> Tensor:
+    def _distilled(self, logits: Tensor, teacher: Tensor) -> Tensor:
         """Divergence from the teacher's softened probabilities (Hinton et al., 2015).
 
         A cell weighs as much as the classes that the teacher sees in it, so padding weighs nothing.
         """
-        logits = F.interpolate(logits.float().contiguous(), taught.shape[2:], mode="bilinear")
-        weights = torch.einsum("nchw,c->nhw", taught, self.weights)
+        logits = F.interpolate(logits.float().contiguous(), teacher.shape[2:], mode="bilinear")
+        weights = torch.einsum("nchw,c->nhw", teacher, self.weights)
         guess = (logits / TEMPERATURE).log_softmax(1)
-        divergence = F.kl_div(guess, F.normalize(taught, p=1), reduction="none").sum(1)
+        divergence = F.kl_div(guess, F.normalize(teacher, p=1), reduction="none").sum(1)
         return TEMPERATURE**2 * (divergence * weights).sum() / weights.sum().clamp(min=1e-6)
 
     def _one(
@@ -95,11 +107,14 @@ class SegmentationLoss(nn.Module):
             logits = F.interpolate(logits, size, mode="bilinear")
         target = shrink_target(target, size[0], size[1], step % 2)
         scored = target != IGNORE
+        if self.pixel_loss:  # torch's own give NaN where every pixel is ignored
+            return torch.where(scored.any(), self.pixel_loss(logits, target), 0)
         target = target * scored
         log_probabilities = logits.log_softmax(1)
         losses = -log_probabilities.gather(1, target.unsqueeze(1)).squeeze(1)
         weights = self.weights[target] * self._counted(losses.detach(), scored)
-        loss = (losses * weights).sum() / weights.sum().clamp(min=1e-6)
+        focused = losses * (-losses.neg().expm1()) ** self.focal if self.focal else losses
+        loss = (focused * weights).sum() / weights.sum().clamp(min=1e-6)
         if dice:
             loss = loss + dice * _dice(log_probabilities.exp(), (-losses).exp(), target, scored)
         return loss

@@ -1,163 +1,272 @@
-"""The LightningModule that trains any network."""
+"""The LightningModule that trains any network, under any Trainer."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
+from pytorch_lightning.plugins import TorchSyncBatchNorm
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torchmetrics import MeanMetric
 
+from braidseg.data.datamodule import SegmentationDataModule, default_seed
 from braidseg.errors import UserError
-from braidseg.evaluation.scores import Confusion, summarise
+from braidseg.evaluation.model_data import how_it_was_read
+from braidseg.evaluation.scores import ConfusionMatrix, summarise
+from braidseg.export.saving import save_model
 from braidseg.inference.hardware import release_freed_memory
 from braidseg.inference.upsample import to_labels
 from braidseg.labels import LabelSet
+from braidseg.models import parts
+from braidseg.models.build import without_pretraining
 from braidseg.models.layers import Normalise, Output, as_output
-from braidseg.scaling import resize_labels, size_of
+from braidseg.scaling import InputSize, Size
+from braidseg.spec import FORMAT_VERSION, ModelSpec, Normalisation, check_format
+from braidseg.targets import TARGET
 from braidseg.training.convolution import quick_gradients
-from braidseg.training.losses import SegmentationLoss
-from braidseg.training.optimisers import OptimiserFactory, schedule
+from braidseg.training.losses import PixelLoss, SegmentationLoss, shrink_target
+from braidseg.training.muon import Muon
+from braidseg.training.optimisers import OptimiserFactory, build_optimiser
+from braidseg.training.schedules import build_scheduler
+from braidseg.training.sync_batch_norm import SyncBatchNorms
 
-HISTORY_EVERY = 10
-PREVIEWS = 3
+Batch = dict[str, Any]
 
-
-class Diverged(UserError):
-    def __init__(self, step: int) -> None:
-        super().__init__(
-            f"The loss became NaN or infinite at step {step}. The last good checkpoint is kept. "
-            "Try a lower recipe.lr."
-        )
-
-
-@dataclass
-class Progress:
-    """With the weights and the optimiser, all that a run needs to go on."""
-
-    step: int = 0
-    history: list[dict[str, float | None]] = field(default_factory=list)
-    recent: list[dict[str, float]] = field(default_factory=list)  # losses since the last row
-    best_step: int = 0
-    best_score: float = -math.inf
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
-    stopped_by: str | None = None  # "steps" or "target_miou"
-    seconds: float = 0
-
-
-@dataclass(frozen=True)
-class Plan:
-    seed: int
-    validations: list[int]  # steps; the last one ends the run
-    warmup: int
-    keep: str
-    target_miou: float | None
+ENCODER_LR, FROZEN_LEVELS = 0.25, 2  # of a pretrained encoder
 
 
 class SegmentationModule(LightningModule):
+    """Trains and scores a network. By default, with the `fast` recipe.
+
+    A batch is a dict. `image` is (N, 3, H, W): uint8, which is normalised as the network
+    declares, or floats that are normalised already. `mask` is (N, H, W), with 255 to ignore.
+    It logs `train/loss`, and for `val` and `test` the `loss`, `miou` and `iou/CLASS`.
+
+    Args:
+        network: Maps images to logits (N, classes, h, w), bare or in a `braidseg.models.Output`.
+        classes: The names, in id order.
+        loss: Takes logits and targets of one size, as `nn.CrossEntropyLoss(ignore_index=255)`
+            does. By default cross-entropy and Dice, at half resolution.
+        optimizer: Takes parameter groups, and gives an optimiser. By default Muon.
+        scheduler: Takes the optimiser, and gives a scheduler that advances with each step, or
+            Lightning's dict for one. By default a warm-up and polynomial decay.
+        lr: Replaces the optimiser's own rate. Lightning's tuner sets it.
+        encoder_lr: The encoder's share of the rate. By default 0.25 if it is pretrained.
+        frozen_levels: How much of the encoder is not trained: 1 is up to 1/4, 2 up to 1/8.
+            By default 2 if it is pretrained.
+        seed: For dropout. By default that of `seed_everything`, or 0.
+    """
+
     def __init__(
         self,
         network: nn.Module,
-        labels: LabelSet,
-        loss: SegmentationLoss,
-        make_optimiser: OptimiserFactory,
-        plan: Plan,
+        classes: Sequence[str],
+        *,
+        loss: PixelLoss | SegmentationLoss | None = None,
+        optimizer: OptimiserFactory | None = None,
+        scheduler: Callable[[torch.optim.Optimizer], Any] | None = None,
+        lr: float | None = None,
+        encoder_lr: float | None = None,
+        frozen_levels: int | None = None,
+        seed: int | None = None,
     ) -> None:
         super().__init__()
-        self.normalise = Normalise()
+        is_pretrained = bool(getattr(network, "pretrained", False))
+        self.lr, self.seed = lr, default_seed() if seed is None else seed
+        self.encoder_lr = (ENCODER_LR if is_pretrained else 1) if encoder_lr is None else encoder_lr
+        levels = FROZEN_LEVELS * is_pretrained if frozen_levels is None else frozen_levels
+        settings = {"encoder_lr": self.encoder_lr, "frozen_levels": levels, "seed": self.seed}
+        self.save_hyperparameters({"classes": list(classes), **settings}, logger=False)
+
+        if levels and (encoder := parts.encoder_of(network)):
+            parts.freeze(encoder, levels)
         self.network = network.to(memory_format=torch.channels_last)
-        self.labels = labels
+        self.normalise = Normalise(parts.normalisation_of(network))
+        self.labels = LabelSet.named(classes)
+        alike = torch.ones(len(classes))
+        if not isinstance(loss, SegmentationLoss):
+            loss = (
+                SegmentationLoss(alike, pixel_loss=loss) if loss else SegmentationLoss(alike, 2, 1)
+            )
         self.loss = loss
-        self.make_optimiser = make_optimiser
-        self.plan = plan
-        self.progress = Progress()
-        self.confusion = np.zeros(0)  # of the last validation
-        self.previews: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self.make_optimiser, self.make_scheduler = optimizer or Muon, scheduler
+        self.confusion = ConfusionMatrix(len(classes))
+        self.mean_loss = MeanMetric(nan_strategy=math.inf)  # by default, it would skip a NaN
+        self.scores: dict[str, Any] = {}  # of the last validation or test
+        self.input_size: InputSize | None = None
+        self.data_reading: dict[str, Any] = {}
+        self._probe_size = parts.PROBE
+        self._frozen_norms: list[nn.Module] = []
 
-    def forward(self, rgb: Tensor) -> Output:
-        with quick_gradients(rgb.device):
-            return as_output(self.network(self.normalise(rgb)))
+    def forward(self, image: Tensor) -> Tensor:
+        """Logits (N, classes, H, W), at the images' size."""
+        return F.interpolate(self._output(image).logits, image.shape[2:], mode="bilinear")
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.make_optimiser(self.network)
+    def _output(self, image: Tensor) -> Output:
+        if image.dtype == torch.uint8:
+            image = self.normalise(image.permute(0, 2, 3, 1))
+        with quick_gradients(image.device):
+            return as_output(self.network(image))
 
-    def validations_left(self) -> list[int]:
-        return [step for step in self.plan.validations if step > self.progress.step]
+    def adopt(self, data: SegmentationDataModule) -> None:
+        """Notes the colours, scale and reading of the data, which a saved model carries."""
+        if len(data.classes) != len(self.labels):
+            raise UserError(
+                f"The module has {len(self.labels)} classes, and the data {len(data.classes)}."
+            )
+        self.labels = LabelSet(self.labels.names, data.dataset.labels.colours)
+        self.input_size, self._probe_size = data.input_size, data.crop
+        self.data_reading = how_it_was_read(data.dataset, data.options)
 
-    def steps_to_validation(self) -> range:
-        return range(self.progress.step, self.validations_left()[0])
+    def setup(self, stage: str) -> None:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, SegmentationDataModule) and (stage == "fit" or not self.input_size):
+            self.adopt(data)
+        # What `sync_batchnorm=True` asks for would change what the network computes.
+        if type(getattr(self.trainer.strategy, "_layer_sync", None)) is TorchSyncBatchNorm:
+            self.trainer.strategy._layer_sync = SyncBatchNorms()  # type: ignore[attr-defined]
 
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        step = self.progress.step
-        # Dropout then draws the same whether or not the run was resumed.
-        seeds = np.random.SeedSequence([self.plan.seed, 2, step, self.global_rank])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
-        share = schedule(step, self.plan.validations[-1], self.plan.warmup)
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = group["peak_lr"] * share
+    def build_optimiser(self) -> torch.optim.Optimizer:
+        encoder = parts.encoder_of(self.network)
+        classifiers = parts.classifiers_of(self.network, len(self.labels), self._probe_size)
+        return build_optimiser(
+            self.make_optimiser, self, encoder, classifiers, self.encoder_lr, self.lr
+        )
 
-    def training_step(self, batch: list[Tensor], batch_idx: int) -> Tensor:
-        rgb, target, *taught = batch
-        progress = self.progress
-        losses = self.loss(self(rgb), target, progress.step, *taught)
-        values = self.trainer.strategy.reduce(torch.stack([*losses.values()]).detach()).tolist()
-        if not all(map(math.isfinite, values)):
-            raise Diverged(progress.step + 1)
-        progress.step += 1
-        progress.recent.append(dict(zip(losses, values, strict=True)))
-        if progress.step % HISTORY_EVERY == 0 or progress.step in self.plan.validations:
-            lr = max(group["lr"] for group in self.trainer.optimizers[0].param_groups)
-            means = {key: float(np.mean([row[key] for row in progress.recent])) for key in losses}
-            progress.history.append({"step": progress.step, "lr": lr, **means})
-            progress.recent = []
-        return losses["loss"]
+    def configure_optimizers(self) -> Any:
+        optimiser = self.build_optimiser()
+        if self.make_scheduler:
+            scheduler = self.make_scheduler(optimiser)
+        else:
+            steps = self.trainer.estimated_stepping_batches
+            scheduler = build_scheduler(optimiser, steps if steps > 0 else math.inf)
+        timing: dict[str, Any] = {"interval": "step"}
+        if isinstance(scheduler, ReduceLROnPlateau):  # it advances with each validation
+            every = self.trainer.val_check_interval
+            timing = {"interval": "step", "frequency": every} if isinstance(every, int) else {}
+            timing["monitor"] = "val/miou" if scheduler.mode == "max" else "val/loss"
+        config = scheduler if isinstance(scheduler, dict) else {"scheduler": scheduler, **timing}
+        return {"optimizer": optimiser, "lr_scheduler": config}
+
+    def on_train_start(self) -> None:
+        norms = (
+            m for m in self.network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
+        )
+        self._frozen_norms = [m for m in norms if m.affine and not m.weight.requires_grad]
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        # Lightning saves no random state. This way dropout draws the same after a resume.
+        position = [self.seed, 2, self.trainer.fit_loop.total_batch_idx, self.global_rank]
+        torch.manual_seed(int(np.random.SeedSequence(position).generate_state(1)[0]))
+        for norm in self._frozen_norms:  # whoever has called `train()` since
+            norm.training = bool(norm.weight.requires_grad)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        image, position = batch["image"], self.trainer.fit_loop.total_batch_idx
+        self.input_size = self.input_size or InputSize(*image.shape[2:])
+        teacher = batch.get("teacher_probabilities")
+        losses = self.loss(self._output(image), batch["mask"], position, teacher)
+        parts = {name: loss.detach() for name, loss in losses.items()}
+        for name, loss in parts.items():
+            self.log(f"train/{name}", loss, prog_bar=name == "loss", batch_size=len(image))
+        return {"loss": losses["loss"], "losses": parts}
 
     def on_validation_epoch_start(self) -> None:
         release_freed_memory()
-        self.counter, self.val_losses, self.previews = Confusion(len(self.labels)), [], []  # type: ignore[var-annotated]
-        if self.trainer.world_size > 1:
+        # A process may get no image, and must still have something to synchronise.
+        nothing = torch.zeros(0, dtype=torch.uint8)
+        self.confusion.reset()
+        self.confusion.update(nothing, nothing)
+        self.mean_loss.reset()
+        self.mean_loss.update(0, 0)
+        if self.trainer.world_size > 1 and torch.distributed.is_initialized():
             # Unsynchronised BatchNorm drifts apart, and it is the first process's that is saved.
             for buffer in self.network.buffers():
                 torch.distributed.broadcast(buffer, 0)
 
-    def validation_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
+    def validation_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
+        """Scores at the masks' own size, and returns the labels at that size."""
         if not batch:
-            return
-        rgb, truth = batch["rgb"], batch["labels"][0].cpu().numpy()
-        output, size = self(rgb), (rgb.shape[1], rgb.shape[2])
+            return None
+        image, mask = batch["image"], batch["mask"]
+        output = self._output(image)
         # As in training, the loss is at the network's scale: a large photo's logits would not fit.
-        target = resize_labels(truth, size)
-        losses = self.loss(output, torch.from_numpy(target)[None].to(self.device))
-        self.val_losses.append(losses["main_loss"].item())
-        logits = output.logits[0].permute(1, 2, 0).float().cpu().numpy()
-        self.counter.add(truth, to_labels(logits, size_of(truth)))
-        if batch_idx % math.ceil(self.trainer.num_val_batches[0] / PREVIEWS) == 0:
-            self.previews.append((rgb[0].cpu().numpy(), target, to_labels(logits, size)))
+        target = shrink_target(mask, image.shape[2], image.shape[3], 0)
+        self.mean_loss.update(self.loss(output, target)["main_loss"], len(image))
+        labels = _labels(output.logits, (mask.shape[1], mask.shape[2]))
+        self.confusion.update(labels, mask)
+        return labels
 
     def on_validation_epoch_end(self) -> None:
-        progress = self.progress
-        self.confusion = self._sum(torch.from_numpy(self.counter.counts))
-        total, images = self._sum(torch.tensor([float(sum(self.val_losses)), len(self.val_losses)]))
-        loss, scores = float(total / images), summarise(self.confusion, self.labels)
-        if not math.isfinite(loss):
-            raise Diverged(progress.step)
-        progress.history[-1] |= {"val_loss": loss, "val_miou": scores["miou"]}
-        progress.history[-1] |= {f"val_iou/{name}": iou for name, iou in scores["iou"].items()}
+        self._log_scores("val")
 
-        score = scores["miou"] if self.plan.keep == "miou" else -loss
-        if score >= progress.best_score:
-            weights = {k: v.to("cpu", copy=True) for k, v in self.network.state_dict().items()}
-            progress.best_step, progress.best_score, progress.best_weights = (
-                progress.step,
-                score,
-                weights,
+    def on_test_epoch_start(self) -> None:
+        self.on_validation_epoch_start()
+
+    def test_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
+        return self.validation_step(batch, batch_idx)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def _log_scores(self, split: str) -> None:
+        counts, loss = self.confusion.compute().cpu().numpy(), float(self.mean_loss.compute())
+        self.scores = summarise(counts, self.labels) | {"loss": loss}
+        values = {key: self.scores[key] for key in ("loss", "miou")}
+        values |= {f"iou/{name}": iou for name, iou in self.scores["iou"].items()}
+        for key, value in values.items():
+            if value is not None:
+                self.log(f"{split}/{key}", value, prog_bar=key == "miou", sync_dist=True)
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """Class ids, uint8 (N, H, W), at the batch's `size` if it gives one."""
+        height, width = map(int, batch.get("size", batch["image"].shape[2:]))
+        return _labels(self._output(batch["image"]).logits, (height, width))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["format_version"] = FORMAT_VERSION
+        checkpoint["normalisation"] = [*map(list, parts.normalisation_of(self.network))]
+        if self.input_size:
+            checkpoint["spec"] = self.spec().to_json()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        check_format(checkpoint, Path("The checkpoint"))
+        normalisation = Normalisation.of(*checkpoint["normalisation"])
+        self.network.normalisation = normalisation  # type: ignore[assignment]
+        self.normalise = Normalise(normalisation).to(self.device)
+        if "spec" in checkpoint and not self.input_size:
+            spec = ModelSpec.from_json(checkpoint["spec"], Path("The checkpoint"))
+            self.labels, self.input_size, self.data_reading = (
+                spec.labels,
+                spec.input_size,
+                spec.data,
             )
-        if self.plan.target_miou is not None and scores["miou"] >= self.plan.target_miou:
-            progress.stopped_by = "target_miou"
-            self.trainer.should_stop = True
-        elif not self.validations_left():
-            progress.stopped_by = "steps"
 
-    def _sum(self, values: Tensor) -> np.ndarray:
-        return self.trainer.strategy.reduce(values.to(self.device), reduce_op="sum").cpu().numpy()
+    def spec(self) -> ModelSpec:
+        if self.input_size is None:
+            raise UserError("Fit the module first, or give it its data: module.adopt(data).")
+        architecture = without_pretraining(parts.architecture_of(self.network))
+        name, moments = (
+            architecture[TARGET].rpartition(".")[2],
+            parts.normalisation_of(self.network),
+        )
+        return ModelSpec(
+            name, architecture, self.labels, self.input_size, self.data_reading, moments
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Writes a MODEL for every command: `.safetensors`, or `.onnx`, which needs no code."""
+        spec = self.spec()
+        if self.global_rank == 0:
+            save_model(self.network, spec, Path(path))
+
+
+def _labels(logits: Tensor, size: Size) -> Tensor:
+    each = logits.detach().permute(0, 2, 3, 1).float().cpu().numpy()
+    labels = [torch.from_numpy(to_labels(one, size)) for one in each]
+    return torch.stack(labels) if len(labels) > 1 else labels[0][None]

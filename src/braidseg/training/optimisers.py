@@ -1,92 +1,64 @@
-"""The optimisers, their parameter groups, and the learning-rate schedule."""
+"""The optimisers, and the groups that a network's parameters fall into."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from braidseg.inference.hardware import has_bf16
 from braidseg.models.multipath import OffsetField
-from braidseg.models.weights import is_classifier
+from braidseg.training.muon import Muon
 
-DECAY_POWER = 0.9
-MOMENTUM = 0.9
 NARROW = 8  # a first convolution or an offset field: too few directions to orthogonalise
-BLOCK = 128
 # Muon leaves offset fields to AdamW, whose steps at the whole rate throw them off the image.
 OFFSET_LR = 0.02
 
-OptimiserFactory = Callable[[nn.Module], torch.optim.Optimizer]
+OptimiserFactory = Callable[[list[dict[str, Any]]], torch.optim.Optimizer]
 
-
-def schedule(step: int, steps: int, warmup: int) -> float:
-    """The share of the learning rate at a step: a linear rise, then polynomial decay."""
-    if step < warmup:
-        return (step + 1) / warmup
-    return (1 - (step - warmup) / (steps - warmup)) ** DECAY_POWER
+OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "muon": Muon,
+    "adamw": torch.optim.AdamW,
+    "adam": torch.optim.Adam,
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+}
 
 
 def build_optimiser(
-    network: nn.Module,
-    num_classes: int,
-    name: str,
-    lr: float,
-    weight_decay: float,
-    backbone_lr: float,
+    make: OptimiserFactory,
+    model: nn.Module,
+    encoder: nn.Module | None,
+    classifiers: Collection[nn.Module],
+    encoder_lr: float,
+    lr: float | None,
 ) -> torch.optim.Optimizer:
-    members = defaultdict(list)
-    for layer_name, layer in network.named_modules():
-        share = backbone_lr if layer_name.startswith("backbone") else 1
-        if name == "muon" and isinstance(layer, OffsetField):
-            share = OFFSET_LR
-        for parameter in layer.parameters(recurse=False):
-            is_matrix = parameter.ndim > 1
-            # Left to choose by shape, timm would also give Muon the classifier.
-            fallback = not is_matrix or min(parameter.shape[:2]) < NARROW
-            fallback |= is_classifier(layer, num_classes)
-            members[share, is_matrix, fallback].append(parameter)
+    """Each group gets its share of `lr`, or else of the optimiser's own rate."""
+    in_encoder = set(encoder.modules()) if encoder else set()
+    members: dict[tuple[str, str], list[nn.Parameter]] = defaultdict(list)
+    owners = {p: layer for layer in model.modules() for p in layer.parameters(recurse=False)}
+    for parameter, layer in owners.items():
+        part = (
+            "offsets"
+            if isinstance(layer, OffsetField)
+            else "encoder"
+            if layer in in_encoder
+            else "rest"
+        )
+        kind = "matrices"
+        if parameter.ndim < 2:
+            kind = "vectors"
+        elif min(parameter.shape[:2]) < NARROW or layer in classifiers:
+            kind = "narrow"
+        members[part, kind].append(parameter)
     groups: list[dict[str, Any]] = [
-        {
-            "params": parameters,
-            "peak_lr": lr * share,
-            "weight_decay": weight_decay * is_matrix,
-            "use_fallback": fallback,
-        }
-        for (share, is_matrix, fallback), parameters in members.items()
+        {"params": parameters, "name": f"{part}_{kind}", "use_fallback": kind != "matrices"}
+        | ({"weight_decay": 0.0} if kind == "vectors" else {})
+        for (part, kind), parameters in sorted(members.items(), key=lambda m: m[0][0] != "rest")
     ]
-    if name == "muon":
-        return _muon(groups, lr)
-    if name == "sgd":
-        return torch.optim.SGD(groups, lr, momentum=MOMENTUM)
-    return {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[name](groups, lr)
-
-
-def _muon(groups: list[dict[str, Any]], lr: float) -> torch.optim.Optimizer:
-    from timm.optim import muon
-
-    newton_schulz = muon.zeropower_via_newtonschulz
-
-    def orthogonalise(update: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        """timm's routine, made cheap: on a CPU it can cost more than the forward and backward pass.
-
-        Blocks of rows cost in proportion to the weights, not to their square; and
-        bfloat16, which timm always uses, is five times slower where it is emulated.
-        """
-        if update.shape[0] > update.shape[1]:
-            return orthogonalise(update.mT, *arguments, **options).mT
-        rows, columns = update.shape
-        blocks = update.reshape(-1, BLOCK if rows % BLOCK == 0 else rows, columns)
-        options["dtype"] = torch.bfloat16 if has_bf16(update.device.type) else torch.float32
-        return newton_schulz(blocks, *arguments, **options).reshape(rows, columns)
-
-    class BlockMuon(muon.Muon):
-        def step(self, closure: Any = None) -> Any:
-            muon.zeropower_via_newtonschulz = orthogonalise  # type: ignore[assignment]
-            try:
-                return super().step(closure)
-            finally:
-                muon.zeropower_via_newtonschulz = newton_schulz
-
-    return BlockMuon(groups, lr, momentum=MOMENTUM, nesterov=True)
+    optimiser = make(groups)
+    shares = {"encoder": encoder_lr, "offsets": OFFSET_LR if isinstance(optimiser, Muon) else 1}
+    for group in optimiser.param_groups:
+        if (rate := lr or group["lr"]) is not None:
+            group["lr"] = rate * shares.get(group.get("name", "").partition("_")[0], 1)
+    return optimiser
