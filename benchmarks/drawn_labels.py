@@ -5,7 +5,7 @@ python benchmarks/drawn_labels.py
 Each photo has 200 objects. The layouts take turns, step by step, with braid_n's default recipe.
 """
 
-import braidseg.runs  # noqa: F401  (sets up the libraries before they are imported)
+import braidseg.runs  # sets up the libraries before they are imported
 
 # isort: split
 import json
@@ -17,14 +17,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-import yaml
-from torch.utils.data import default_collate
 
 from braidseg.data.drawing import draw_objects
-from braidseg.runs.catalogue import named_architecture
-from braidseg.runs.config import complete, open_data, parse_job
-from braidseg.runs.fit import build, new_network
-from braidseg.runs.overrides import CONF
 
 SIZES = ((950, 1265), (3000, 4000))
 PHOTOS, OBJECTS, CLASSES = 10, 200, 4
@@ -69,25 +63,15 @@ def write_layouts(root: Path, size: tuple[int, int]) -> None:
 
 
 def stepper(root: Path):
-    config = yaml.safe_load((CONF / "train.yaml").read_text())
-    for key in ("defaults", "hydra", "out", "backbone", "pretrained"):
-        del config[key]
-    config["data"] |= {"name": "custom", "root": str(root)}
-    config["trainer"]["accelerator"] = "cpu"
-    config |= {"name": "braid_n", "model": named_architecture("braid_n", None)}
-    config |= {"recipe": yaml.safe_load((CONF / "recipe/fast.yaml").read_text())}
-    job = parse_job(config | {"logger": {"name": "none"}})
-    dataset = open_data(job.data)
-    job = complete(job, dataset)
-    module, data = build(job, dataset, new_network(job, dataset, trust_code=False))
-    optimiser, size = module.make_optimiser(module.network), job.recipe.batch_size
+    data = braidseg.SegmentationDataModule(root, batches_per_epoch=STEPS + 1)
+    network = braidseg.create_model("braid_n", len(data.classes), pretrained=False)
+    module = braidseg.SegmentationModule(network, data.classes, lr=0.006)
+    optimiser, batches = module.build_optimiser(), iter(data.train_dataloader())
 
     def step(number: int) -> float:
-        began = time.perf_counter()
-        positions = range(number * size, (number + 1) * size)
-        rgb, target = default_collate([data.stream[position] for position in positions])
+        began, batch = time.perf_counter(), next(batches)
         optimiser.zero_grad()
-        module.loss(module(rgb), target, number)["loss"].backward()
+        module.loss(module._output(batch["image"]), batch["mask"], number)["loss"].backward()
         optimiser.step()
         return time.perf_counter() - began
 

@@ -23,6 +23,10 @@ class DeepLabV3Plus(nn.Module):
             weights = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()
             self.whole.encoder.load_state_dict(weights)
 
+    @property
+    def encoder(self) -> nn.Module:
+        return self.whole.encoder
+
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[2:]
         padded = F.pad(images, (0, (16 - width % 16) % 16, 0, (16 - height % 16) % 16))
@@ -44,6 +48,10 @@ class LrAspp(nn.Module):
         for layer in self.whole.backbone.modules():
             if isinstance(layer, nn.BatchNorm2d):
                 layer.eps, layer.momentum = 1e-5, 0.1  # timm's; 0.01 lags behind in a short run
+
+    @property
+    def encoder(self) -> nn.Module:
+        return self.whole.backbone
 
     def forward(self, images: Tensor) -> Tensor:
         return self.whole.classifier(self.whole.backbone(images))

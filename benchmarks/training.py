@@ -16,13 +16,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch.nn import functional as F
-from torch.utils.data import default_collate
 
 from braidseg.inference.hardware import device_name, has_bf16, keep_freed_memory
 from braidseg.labels import IGNORE
 from braidseg.run_folder import RunFolder
+from braidseg.runs.assembly import build_data, build_module, new_network
 from braidseg.runs.config import open_data, parse_job
-from braidseg.runs.fit import build, new_network
 
 WARM_UP, STEPS = 2, 8
 
@@ -30,30 +29,28 @@ WARM_UP, STEPS = 2, 8
 def main(run: Path) -> None:
     keep_freed_memory()
     job = parse_job(RunFolder.open(run).config())
-    dataset, batch_size = open_data(job.data), job.recipe.batch_size
-    module, data = build(job, dataset, new_network(job, dataset, trust_code=False))
-    optimiser = module.make_optimiser(module.network)
-    for group in optimiser.param_groups:
-        group["lr"] = group["peak_lr"]
-    plain = new_network(job, dataset, trust_code=False)
+    dataset = open_data(job.data)
+    module = build_module(job, dataset, new_network(job, dataset))
+    optimiser, batches = module.build_optimiser(), iter(build_data(job, dataset).train_dataloader())
+    plain = new_network(job, dataset)
     sgd = torch.optim.SGD(plain.parameters(), 0.01, momentum=0.9)
 
     marks = []
     for step in range(WARM_UP + STEPS):
         began = time.perf_counter()
-        positions = range(step * batch_size, (step + 1) * batch_size)
-        rgb, target = default_collate([data.stream[position] for position in positions])
+        batch = next(batches)
+        image, target = batch["image"], batch["mask"]
         loaded = time.perf_counter()
 
         optimiser.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, enabled=has_bf16("cpu")):
-            loss = module.loss(module(rgb), target, step)["loss"]
+            loss = module.loss(module._output(image), target, step)["loss"]
         loss.backward()
         optimiser.step()
         stepped = time.perf_counter()
 
         sgd.zero_grad()
-        output = plain(module.normalise(rgb).contiguous())
+        output = plain(module.normalise(image.permute(0, 2, 3, 1)).contiguous())
         heads = (output.logits, *output.boosters)
         full = (F.interpolate(logits, target.shape[1:], mode="bilinear") for logits in heads)
         losses = [F.cross_entropy(logits, target.long(), ignore_index=IGNORE) for logits in full]

@@ -100,7 +100,8 @@ def contents_of(path):
     """What is read from a file, as tensors and as anything else."""
     if path.suffix == ".ckpt":
         checkpoint = read_checkpoint(RunFolder(path.parent))
-        tensors = [checkpoint.pop("weights"), checkpoint["optimiser"].pop("state")]
+        tensors = [checkpoint.pop(key) for key in ("weights", "state_dict")]
+        tensors.append(checkpoint["optimizer_states"][0].pop("state"))
         return [*tensors, checkpoint["progress"].pop("best_weights")], checkpoint
     return ([], OnnxFile.read(path)) if path.suffix == ".onnx" else read_weights(path)
 

@@ -21,6 +21,7 @@ from braidseg.files import json_hash
 from braidseg.models.build import build_network
 from braidseg.run_folder import RunFolder
 from braidseg.runs.checkpoints import read_checkpoint
+from braidseg.spec import FORMAT_VERSION
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -72,9 +73,9 @@ def test_every_networks_weights_keep_their_names_and_shapes():
 
 def test_a_newer_run_or_checkpoint_is_refused(run):
     checkpoint = torch.load(run / "last.ckpt")
-    torch.save(checkpoint | {"format_version": 2}, run / "last.ckpt")
+    torch.save(checkpoint | {"format_version": FORMAT_VERSION + 1}, run / "last.ckpt")
     with pytest.raises(braidseg.UserError, match="Upgrade braidseg"):
         read_checkpoint(RunFolder(run))
-    (run / "run.json").write_text(json.dumps(info(run) | {"format_version": 2}))
+    (run / "run.json").write_text(json.dumps(info(run) | {"format_version": FORMAT_VERSION + 1}))
     for command in ("report", "resume"):
         assert "Upgrade braidseg" in refusal(command, run)

@@ -99,5 +99,5 @@ def test_a_cache_that_has_become_read_only_names_it_too(small, monkeypatch):
     def refuse(path, *_, **__):
         raise PermissionError(13, "Permission denied", str(path))
 
-    monkeypatch.setattr(Path, "write_text", refuse)
+    monkeypatch.setattr(Path, "replace", refuse)
     assert "BRAIDSEG_CACHE" in refusal("check", small[1].removeprefix("data.root="))

@@ -26,7 +26,8 @@ from torch.utils.data import DataLoader
 
 from braidseg import UserError
 from braidseg.data import sources
-from braidseg.data.datamodule import TrainingStream, ValidationShare
+from braidseg.data.crops import TrainingStream, WholeImages
+from braidseg.data.loaders import EvenShares
 from braidseg.data.transforms import Augmentation
 from braidseg.scaling import InputSize
 
@@ -55,8 +56,8 @@ def test_workers_draw_what_one_process_does_and_never_alike(tmp_path):
     stream = TrainingStream(opened, augmentation((48, 64), (32, 32), colour=0.3), seed=0)
     drawn = [
         [
-            rgb.numpy().tobytes()
-            for rgb, _ in DataLoader(stream, sampler=range(12), num_workers=workers)
+            batch["image"].numpy().tobytes()
+            for batch in DataLoader(stream, sampler=range(12), num_workers=workers)
         ]
         for workers in (0, 2)
     ]
@@ -67,10 +68,11 @@ def test_workers_draw_what_one_process_does_and_never_alike(tmp_path):
 def test_validation_shares_hold_each_image_once(tmp_path, images, processes):
     make_folders(tmp_path / "train", [blocks()], first=9)
     make_folders(tmp_path / "val", [blocks()] * images)
-    stream = TrainingStream(dataset(tmp_path), augmentation((48, 64), (32, 32)), seed=0)
-    shares = [ValidationShare(stream, rank, processes) for rank in range(processes)]
+    opened = dataset(tmp_path)
+    whole = WholeImages(opened, opened.labelled("val"), InputSize(48, 64))
+    shares = [[whole[i] for i in EvenShares(whole, rank, processes)] for rank in range(processes)]
     assert len({len(share) for share in shares}) == 1
-    seen = [item["rgb"].tobytes() for share in shares for item in share if item]
+    seen = [item["image"].numpy().tobytes() for share in shares for item in share if item]
     assert len(seen) == len(set(seen)) == images
 
 

@@ -98,7 +98,7 @@ def test_unreadable_files_are_reported_and_the_rest_done(tmp_path, predict):
 
 
 @pytest.mark.parametrize(
-    "step", ["predict.read_rgb", "segmenter.Segmenter.logits", "predict.overlay"]
+    "step", ["predict.read_raster", "segmenter.Segmenter.logits", "predict.overlay"]
 )
 def test_any_failure_costs_one_input_and_one_line(tmp_path, predict, monkeypatch, step):
     target = f"braidseg.inference.{step}"

@@ -11,12 +11,13 @@ from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.torch_backend import TorchBackend, fold_batch_norm
 from braidseg.labels import LabelSet
 from braidseg.models.build import build_network
+from braidseg.models.parts import normalisation_of
 from braidseg.models.weights import load_network, save_weights
-from braidseg.runs.app import model_names, named_architecture
+from braidseg.runs.catalogue import model_names, named_architecture
 from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec
 
-SMALLER = {"aspp_resnet": "resnet18", "braid_teacher": "test_vit3"}
+SMALLER = {"aspp_resnet": "resnet18", "braid_teacher": "test_vit3", "smp": "test_resnet"}
 
 
 @pytest.fixture(params=model_names())
@@ -27,9 +28,8 @@ def model(request):
     for name, parameter in network.named_parameters():
         if not parameter.any():  # offsets and residual gains start at zero, which would hide faults
             torch.nn.init.normal_(parameter, std=0.5 if "offsets.bias" in name else 0.05)
-    return network, ModelSpec(
-        request.param, architecture, LabelSet.named("abcde"), InputSize(64, 96)
-    )
+    labels, moments = LabelSet.named("abcde"), normalisation_of(network)
+    return network, ModelSpec(request.param, architecture, labels, InputSize(64, 96), {}, moments)
 
 
 def test_any_size_gives_labels_of_that_size(model):
@@ -37,7 +37,7 @@ def test_any_size_gives_labels_of_that_size(model):
     for size in [(513, 513), (427, 640), (17, 33)]:
         logits = backend.run(photo(0, size))
         assert backend.to_labels(logits, size).shape == size
-        assert logits.shape in [(-(-size[0] // s), -(-size[1] // s), 5) for s in (4, 8)]
+        assert logits.shape in [(-(-size[0] // s), -(-size[1] // s), 5) for s in (1, 4, 8)]
 
 
 @pytest.mark.parametrize("batch", [1, 2, 4])

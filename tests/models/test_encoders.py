@@ -14,9 +14,9 @@ from braidseg.inference.torch_backend import TorchBackend
 from braidseg.labels import LabelSet
 from braidseg.models import Braid
 from braidseg.models.encoders import create_encoder
-from braidseg.runs.fit import SyncBatchNormWithActivations
 from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec
+from braidseg.training.sync_batch_norm import SyncBatchNorms
 
 SMALL = "mobilenetv4_conv_small"
 
@@ -75,6 +75,6 @@ def test_training_leaves_the_first_levels_of_a_pretrained_encoder_alone(tmp_path
 
 def test_synchronised_batch_norm_computes_the_same():
     network, images = Braid(3, SMALL).eval(), torch.randn(1, 3, 64, 64)
-    converted = SyncBatchNormWithActivations().apply(copy.deepcopy(network))
+    converted = SyncBatchNorms().apply(copy.deepcopy(network))
     assert any(isinstance(layer, torch.nn.SyncBatchNorm) for layer in converted.modules())
     torch.testing.assert_close(converted(images).logits, network(images).logits)

@@ -24,7 +24,7 @@ from support import (
 
 import braidseg
 from braidseg.data import teacher
-from braidseg.data.datamodule import TrainingStream, _cut_like
+from braidseg.data.crops import TrainingStream, under_crop
 from braidseg.data.transforms import Augmentation
 from braidseg.data.unlabelled import with_unlabelled
 from braidseg.media.images import read_rgb
@@ -47,8 +47,8 @@ def test_the_teachers_answers_move_with_the_image(rows, columns, cells, seed):
 
     size = 4 * rows, 4 * columns
     rgb = np.dstack([*ramps(*size), np.zeros(size, np.uint8)])
-    crop = augmentation(size, (4 * cells, 4 * cells))(rgb, np.zeros(size, np.uint8), [seed])
-    taught = _cut_like(crop, ramps(2 * rows, 2 * columns))
+    crop = augmentation(size, (4 * cells, 4 * cells))(rgb, np.zeros(size, np.uint8), [seed], True)
+    taught = under_crop(ramps(2 * rows, 2 * columns), crop.origins).numpy()
     shown = crop.rgb.reshape(cells, 4, cells, 4, 3).mean((1, 3)).transpose(2, 0, 1)[:2]
     inside = crop.labels.reshape(cells, 4, cells, 4).max((1, 3)) == 0
     assert inside.any() and not taught[:, ~inside].any()
@@ -135,9 +135,9 @@ def test_classes_are_matched_by_name(toy, toy_run):
     names = usual.labels.names
     reverse = dataset(toy, classes={name: names.index(name) for name in reversed(names)})
     one, other = (
-        np.load(*teacher.teacher_answers(toy_run, opened, {opened.splits["train"][0]}).values())[
-            "shares"
-        ]
+        np.load(
+            *teacher.teacher_probabilities(toy_run, opened, {opened.splits["train"][0]}).values()
+        )["probabilities"]
         for opened in (usual, reverse)
     )
     np.testing.assert_allclose(one, other[::-1], atol=1)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,19 @@ from torch.nn import functional as F
 
 from braidseg.models import BiSeNetV2, Output
 from braidseg.training.losses import SegmentationLoss, class_weights, shrink_target
-from braidseg.training.optimisers import build_optimiser, schedule
+from braidseg.training.optimisers import OPTIMISERS, build_optimiser
+from braidseg.training.schedules import build_scheduler, poly, share_at
+
+
+def optimiser_for(network, name):
+    return build_optimiser(
+        partial(OPTIMISERS[name], lr=0.01, weight_decay=0),
+        network,
+        None,
+        network.classifiers,
+        1,
+        None,
+    )
 
 
 @pytest.fixture
@@ -69,18 +83,42 @@ def test_shrunken_targets_are_centred_on_average():
 
 def test_class_weights_and_schedule():
     assert class_weights(np.array([400, 100, 25, 0]), 0.5).tolist() == [0.5, 1, 2, 10]
-    assert [schedule(step, 110, 10) for step in (0, 9, 10, 60)] == [0.1, 1, 1, 0.5**0.9]
+    assert [share_at(step, 110, 10, poly) for step in (0, 9, 10, 60)] == [0.1, 1, 1, 0.5**0.9]
+
+
+def test_the_cosine_schedule_is_torchs():
+    ours, theirs = (torch.optim.SGD([torch.zeros(1)], lr=1) for _ in range(2))
+    schedulers = (
+        build_scheduler(ours, 20, "cosine", 0),
+        torch.optim.lr_scheduler.CosineAnnealingLR(theirs, 20),
+    )
+    for _ in range(20):
+        for scheduler in schedulers:
+            scheduler.optimizer.step()
+            scheduler.step()
+        assert schedulers[0].get_last_lr() == pytest.approx(schedulers[1].get_last_lr())
+
+
+def test_the_focal_loss_is_lins(batch):
+    logits, target = batch
+    losses = F.cross_entropy(logits, target, ignore_index=255, reduction="none")[target != 255]
+    expected = ((1 - (-losses).exp()) ** 2 * losses).mean()
+    torch.testing.assert_close(
+        SegmentationLoss(torch.ones(3), focal=2)(Output(logits), target)["loss"], expected
+    )
 
 
 def test_muon_leaves_the_first_and_last_layers_to_adamw():
     network = BiSeNetV2(19, aafm=True)
-    optimiser = build_optimiser(network, 19, "muon", 0.01, 0, 1)
+    optimiser = optimiser_for(network, "muon")
     for parameter in network.parameters():
         parameter.grad = torch.randn_like(parameter)
     head = network.head[0][0].weight
     before = head.detach().clone()
     optimiser.step()
-    uses_muon = {name: optimiser.state[p]["use_muon"] for name, p in network.named_parameters()}
+    uses_muon = {
+        name: "exp_avg" not in optimiser.state[p] for name, p in network.named_parameters()
+    }
     assert uses_muon["detail.0.1.0.weight"] and uses_muon["head.0.0.weight"]
     for name in ("detail.0.0.0", "head.2", "boosters.0.2", "fusion.low_offsets"):
         assert not uses_muon[f"{name}.weight"]
@@ -90,9 +128,7 @@ def test_muon_leaves_the_first_and_last_layers_to_adamw():
 @pytest.mark.parametrize(("name", "share"), [("muon", 0.02), ("adam", 1)])
 def test_only_muon_slows_the_offset_fields(name, share):
     network = BiSeNetV2(2, aafm=True, head_width=8)
-    optimiser = build_optimiser(network, 2, name, 0.01, 0, 1)
-    for group in optimiser.param_groups:
-        group["lr"] = group["peak_lr"]
+    optimiser = optimiser_for(network, name)
     offsets, classifier = network.fusion.low_offsets.bias, network.head[2].bias
     before = classifier.detach().clone()
     offsets.grad, classifier.grad = torch.ones(2), torch.ones(2)

@@ -3,6 +3,7 @@ import signal
 import struct
 
 import pandas
+import wandb
 from support import QUICK, TINY, cli, info, runs_in, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
@@ -52,19 +53,38 @@ def test_wandb_gets_one_run_for_each_job(tmp_path, small, monkeypatch):
         assert config["model"]["nan_after"] == job
     assert {job: sorted(codes) for job, codes in exits.items()} == {98: [0, 1], 4: [1], 99: [0]}
     assert keys >= {
-        "loss",
-        "lr",
-        "images_per_second",
-        "val_iou/class_1",
+        "train/loss",
+        "lr-Muon/rest_matrices",
+        "train/images_per_second",
+        "val/iou/class_1",
         "predictions",
         "confusion",
     }
 
 
+def test_a_deleted_wandb_run_goes_on_in_a_new_one(tmp_path, small, monkeypatch):
+    words = [*small, *QUICK, "model._target_=tiny.Faulty", "logger=wandb", "logger.offline=true"]
+    with monkeypatch.context() as patch:
+        patch.setenv("SIGNAL_AT_STEP", "2")
+        patch.setenv("SIGNAL", str(int(signal.SIGTERM)))
+        cli("train", *words, f"out={tmp_path}/runs", status=143)
+    deleted, init = info(runs_in(tmp_path / "runs")[0])["tracking_id"], wandb.init
+
+    def as_the_server_answers(**options):
+        if options["id"] == deleted:
+            raise wandb.errors.CommError(f"run {deleted} was previously created and deleted")
+        return init(**options)
+
+    monkeypatch.setattr(wandb, "init", as_the_server_answers)
+    run = train(tmp_path / "runs", *words)
+    assert info(run)["state"] == "finished" and info(run)["tracking_id"] != deleted
+    assert list(run.glob(f"wandb/offline-run-*-{info(run)['tracking_id']}"))
+
+
 def test_tensorboard_gets_the_history_and_pictures(tmp_path, small):
     run = train(tmp_path / "runs", *small, *TINY, "logger=tensorboard")
     events = EventAccumulator(str(run / "tensorboard")).Reload()
-    logged = {event.step: round(event.value, 5) for event in events.Scalars("val_miou")}
+    logged = {event.step + 1: round(event.value, 5) for event in events.Scalars("val/miou")}
     assert (
         logged
         == pandas.read_csv(run / "history.csv", index_col="step")["val_miou"].round(5).to_dict()

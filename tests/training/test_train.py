@@ -29,7 +29,7 @@ def test_a_run_folder_holds_what_it_should(toy_run):
     files = {path.name for path in toy_run.iterdir()}
     assert files >= {"config.yaml", "run.json", "last.ckpt", "model.safetensors", "metrics.json"}
     assert files >= {"history.csv", "benchmark.json", "per_image.csv", "samples", "split.json"}
-    assert info(toy_run).items() >= {"format_version": 1, "state": "finished", "step": 60}.items()
+    assert info(toy_run).items() >= {"format_version": 2, "state": "finished", "step": 60}.items()
     assert list(json.loads((toy_run / "metrics.json").read_text())) == ["val"]
     history = pandas.read_csv(toy_run / "history.csv")
     assert history["loss"].iloc[-1] < 0.7 * history["loss"].iloc[0]
@@ -203,3 +203,16 @@ def test_on_a_gpu(tmp_path, toy, precision):
     reference = json.loads((run / "metrics.json").read_text())["val"]["miou"]
     fast = cli("evaluate", run, toy, "--backend", "torch", "--json").json
     assert fast["precision"] == "float16" and fast["miou"] == pytest.approx(reference, abs=0.005)
+
+
+def test_a_run_is_finished_even_if_it_cannot_be_timed_or_exported(tmp_path, small, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("no such operator")
+
+    words = ["train", *small, *TINY, f"out={tmp_path}/runs"]
+    monkeypatch.setattr("braidseg.inference.benchmark.time_side_by_side", fail)
+    monkeypatch.setattr("torch.onnx.export", fail)
+    assert "could not be timed" in cli(*words).err
+    (run,) = runs_in(tmp_path / "runs")
+    assert info(run)["state"] == "finished" and "finished already" in cli(*words).err
+    assert "Tiny" in cli("report", run).out

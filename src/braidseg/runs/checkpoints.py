@@ -28,7 +28,10 @@ def read_checkpoint(run: RunFolder) -> dict[str, Any] | None:
         return None
     fix = "Put back a copy of it, or delete it to train this run from the start."
     if not _is_whole(run.checkpoint):
-        raise UserError(f"{run.checkpoint} is damaged: its bytes fail their checksums. {fix}")
+        raise UserError(
+            f"{run.checkpoint} is damaged: its bytes fail their checksums, so it is not loaded. "
+            + fix
+        )
     try:
         checkpoint = torch.load(run.checkpoint, "cpu", weights_only=True)
         check_format(checkpoint, run.checkpoint)

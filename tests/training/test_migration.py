@@ -1,0 +1,66 @@
+"""Runs that the release of format 1 really left unfinished, made here from its commit."""
+
+import io
+import os
+import shutil
+import subprocess
+import tarfile
+
+import pandas
+import pytest
+import torch
+from support import QUICK, REPOSITORY, blocks, cli, info, make_folders, python, runs_in
+
+pytestmark = pytest.mark.slow
+
+RELEASE = "1344d21"
+STOPPING = """
+import os, signal, sys
+from braidseg.cli.main import main
+from braidseg.data.datamodule import TrainingStream
+draw = TrainingStream.__getitem__
+def draw_and_stop(stream, position):
+    if position == 16:
+        os.kill(os.getpid(), signal.SIGTERM)
+    return draw(stream, position)
+TrainingStream.__getitem__ = draw_and_stop
+main()
+"""
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    command = ["git", "-C", REPOSITORY, "archive", RELEASE, "src", "conf"]
+    archive = subprocess.run(command, capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the repository's history")
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return os.environ | {"PYTHONPATH": str(folder / "src"), "BRAIDSEG_CACHE": str(folder / "cache")}
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        ["model=full", "model.head_width=16"],
+        ["model=braid_s", "backbone=test_efficientnet", "pretrained=false", "recipe.optimiser=sgd"],
+    ],
+)
+def test_it_goes_on_as_the_release_would_have(released, tmp_path, choices):
+    root = make_folders(tmp_path / "set", [blocks()] * 12)
+    for path in root.glob("*/*.png"):  # as frames of clips, which are now held out whole
+        path.rename(path.with_stem(f"clip{int(path.stem) % 3}_{path.stem}"))
+    words = ["data=custom", f"data.root={root}", *QUICK, "recipe.steps=9", *choices]
+    python("-c", STOPPING, "train", *words, f"out={tmp_path}/runs", env=released, status=143)
+    (run,) = runs_in(tmp_path / "runs")
+    assert (info(run)["format_version"], info(run)["step"]) == (1, 5)
+    theirs = shutil.copytree(run, tmp_path / "theirs")
+    python("-m", "braidseg", "resume", theirs, env=released)
+
+    assert "continuing from step 5" in cli("resume", run).err
+    assert info(run)["state"] == "finished"
+    assert (run / "split.json").read_text() == (theirs / "split.json").read_text()
+    pandas.testing.assert_frame_equal(*(pandas.read_csv(r / "history.csv") for r in (run, theirs)))
+    last = [torch.load(folder / "last.ckpt")["weights"] for folder in (run, theirs)]
+    torch.testing.assert_close(*last, rtol=0, atol=0)
