@@ -152,6 +152,7 @@ def test_the_page_on_python(follow, tmp_path):
     cells = [code for _, code, _ in code_blocks("docs/python.md")]
     shorter = {"=500": "=2", "batch_size=8": "batches_per_epoch=2", "trained=True": "trained=False"}
     cells = [replaced(code, shorter) for code in cells]
+    cells.insert(1, "SegmentationModule.load_from_checkpoint(best.best_model_path)")
     outputs_of(as_notebook(cells), tmp_path)
     assert {info(run)["name"] for run in runs_in("runs")} == {"baseline", "small_network"}
     assert (tmp_path / "curves.pdf").exists()
