@@ -24,15 +24,32 @@ _in_memory: dict[str, Callable[..., Any]] = {}
 
 def target_of(maker: Callable[..., Any]) -> dict[str, Any]:
     """The config that builds it. In this process, it works also for a notebook's classes."""
-    if isinstance(maker, partial) and not maker.args:
-        return target_of(maker.func) | maker.keywords
+    if isinstance(maker, partial):
+        if maker.args:
+            raise UserError(f"Give each argument of {maker} by keyword.")
+        return target_of(maker.func) | described(maker.keywords)
     if not hasattr(maker, "__qualname__"):
         raise UserError(f"Give a class or a function, not an instance of {type(maker).__name__}.")
     name = f"{maker.__module__}.{maker.__qualname__}"
     if name.startswith("braidseg.") and (own := f"braidseg.models.{maker.__qualname__}") in OWN:
         return {TARGET: own}
-    _in_memory[name] = maker
+    _in_memory.pop(name, None)  # one that its module holds is looked up there, as reloaded
+    if getattr(sys.modules.get(maker.__module__), maker.__qualname__, None) is not maker:
+        _in_memory[name] = maker
     return {TARGET: name}
+
+
+def described(value: Any) -> Any:
+    """An argument given in Python, as a config would give it. Of an object, only the class."""
+    if isinstance(value, dict):
+        return {name: described(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(described, value)]
+    if isinstance(value, partial) or hasattr(value, "__qualname__"):
+        return target_of(value) | {PARTIAL: True}
+    if isinstance(value, str | int | float | None):
+        return value
+    return target_of(type(value)) if callable(value) else {TARGET: f"<{type(value).__name__}>"}
 
 
 def is_importable(target: str) -> bool:
@@ -123,8 +140,10 @@ def _nested(value: Any, key: str) -> Any:
     if TARGET not in value:
         return {name: _nested(item, f"{key}.{name}") for name, item in value.items()}
     maker = prepared(value, key)
+    if value.get(PARTIAL):
+        return maker if maker.keywords else maker.func
     try:
         inspect.signature(maker).bind()
     except TypeError:
         return maker
-    return maker if value.get(PARTIAL) else call(maker, key)
+    return call(maker, key)

@@ -116,7 +116,8 @@ class SegmentationDataModule(LightningDataModule):
     def setup(self, stage: str) -> None:
         if stage != "fit":
             return
-        self.position.crops = 0  # a checkpoint is loaded after this
+        if not (self.trainer and self.trainer.global_step):  # or else `fit` goes on for longer
+            self.position.crops = 0  # a checkpoint is loaded after this
         if self.teacher:
             drawn = {*self.stream.samples, *self.dataset.unlabelled}
             if self.trainer and self.trainer.max_steps > 0:  # a short run needs only a part

@@ -8,11 +8,12 @@ from torch import nn
 
 from braidseg.errors import UserError
 from braidseg.models.parts import ARCHITECTURE
-from braidseg.targets import OWN, TARGET, prepared, refuse_untrusted
+from braidseg.targets import OWN, TARGET, described, prepared, refuse_untrusted
 
 
 def build_network(architecture: dict[str, Any], num_classes: int, trust_code: bool) -> nn.Module:
     refuse_untrusted(architecture, trust_code)
+    architecture = _in_its_own_words(architecture)
     make, target = prepared(architecture, "model"), architecture[TARGET]
     signature = inspect.signature(make.func)
     for name, value in make.keywords.items() if target in OWN else ():
@@ -27,7 +28,9 @@ def build_network(architecture: dict[str, Any], num_classes: int, trust_code: bo
     network = make(num_classes=num_classes)
     if not isinstance(network, nn.Module):
         raise UserError(f"{target} must give an nn.Module, not {type(network).__name__}.")
-    setattr(network, ARCHITECTURE, architecture)
+    setattr(network, ARCHITECTURE, described(architecture))
+    if _is_torchvisions(architecture):  # it declares nothing itself
+        network.pretrained = is_pretrained(architecture)  # type: ignore[assignment]
     return network
 
 
@@ -36,7 +39,10 @@ def _check_value(name: str, value: Any, kind: Any) -> None:
         adapter = TypeAdapter(kind, config={"arbitrary_types_allowed": True})
         adapter.validate_python(value, strict=True)
     except ValidationError as error:
-        raise UserError(f"model.{name}={value}: {error.errors()[0]['msg']}.") from None
+        problem = error.errors()[0]
+        is_block = problem["type"] == "is_instance_of"
+        reason = f"give it as model.{name}.{TARGET}=module.Class" if is_block else problem["msg"]
+        raise UserError(f"model.{name}={value}: {reason}.") from None
     if kind is int and value < 1:
         raise UserError(f"model.{name}={value}: it must be at least 1.")
 
@@ -45,7 +51,16 @@ def _is_torchvisions(architecture: dict[str, Any]) -> bool:
     return str(architecture.get(TARGET)).startswith("torchvision.models.segmentation.")
 
 
+def _in_its_own_words(architecture: dict[str, Any]) -> dict[str, Any]:
+    """To torchvision, `pretrained` is about the whole network, not the backbone."""
+    if not _is_torchvisions(architecture):
+        return architecture
+    rest = {key: value for key, value in architecture.items() if key != "pretrained"}
+    return rest if architecture.get("pretrained", True) else without_pretraining(rest)
+
+
 def is_pretrained(architecture: dict[str, Any]) -> bool:
+    architecture = _in_its_own_words(architecture)
     if _is_torchvisions(architecture):  # its backbones are, unless told otherwise
         return bool(architecture.get("weights_backbone", True) or architecture.get("weights"))
     return bool(architecture.get("encoder_weights", architecture.get("pretrained")))

@@ -21,7 +21,7 @@ from braidseg.models.encoders import Encoder
 from braidseg.models.layers import as_output, parameters_behind
 from braidseg.scaling import Size
 from braidseg.spec import IMAGENET, Normalisation
-from braidseg.targets import target_of
+from braidseg.targets import described, target_of
 
 ARCHITECTURE = "braidseg_architecture"  # the attribute that holds what builds a network again
 PROBE = (64, 64)
@@ -38,16 +38,10 @@ def records_arguments(initialise: Initialiser) -> Initialiser:
         if type(self).__init__ is recording:  # a subclass takes other arguments
             given = inspect.signature(initialise).bind(self, *arguments, **options).arguments
             given |= given.pop("options", {})
-            kept = {k: _described(v) for k, v in given.items() if k not in ("self", "num_classes")}
-            setattr(self, ARCHITECTURE, target_of(type(self)) | kept)
+            kept = {k: v for k, v in given.items() if k not in ("self", "num_classes")}
+            setattr(self, ARCHITECTURE, target_of(type(self)) | described(kept))
 
     return recording  # type: ignore[return-value]
-
-
-def _described(argument: Any) -> Any:
-    if not callable(argument):
-        return argument
-    return target_of(type(argument) if isinstance(argument, nn.Module) else argument)
 
 
 def architecture_of(network: nn.Module) -> dict[str, Any]:
@@ -70,7 +64,9 @@ def classifiers_of(network: nn.Module, num_classes: int, size: Size = PROBE) -> 
     if (declared := getattr(network, "classifiers", None)) is not None:
         return list(declared)
     twin = copy.deepcopy(network).train().requires_grad_()  # a pass would change BatchNorm
-    owners = {p: name for name, layer in twin.named_modules() for p in layer.parameters(False)}
+    owners: dict[Any, str] = {
+        p: name for name, layer in twin.named_modules() for p in layer.parameters(False)
+    }
     if not owners:
         return []
     with torch.random.fork_rng(), torch.enable_grad():
@@ -80,9 +76,8 @@ def classifiers_of(network: nn.Module, num_classes: int, size: Size = PROBE) -> 
         if (step := pending.pop()) is not None and step not in visited:
             visited.add(step)
             inputs = [earlier for earlier, _ in step.next_functions]
-            weights = {owners.get(getattr(earlier, "variable", None)) for earlier in inputs} - {
-                None
-            }  # type: ignore[arg-type]
+            leaves = [getattr(earlier, "variable", None) for earlier in inputs]
+            weights = {owners[leaf] for leaf in leaves if leaf in owners}
             names |= weights
             pending += [] if weights else inputs
     return [

@@ -33,7 +33,7 @@ def named_architecture(
 
 
 def architecture_for(model: str | Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
-    """For `create_model`, whose options may be classes where a config has `_target_`s."""
+    """For `create_model`. Its options stay as they are: a config would name classes instead."""
     if not isinstance(model, str):
         architecture = target_of(model)
     elif "." in model:
@@ -43,5 +43,4 @@ def architecture_for(model: str | Callable[..., Any], options: dict[str, Any]) -
         architecture = named_architecture(
             model, options.pop("backbone", None), options.pop("pretrained", True)
         )
-    described = {k: target_of(v) if isinstance(v, type) else v for k, v in options.items()}
-    return architecture | described
+    return architecture | options

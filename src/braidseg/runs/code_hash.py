@@ -6,19 +6,27 @@ import importlib.util
 import inspect
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from argparse import Namespace
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from functools import lru_cache, partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from braidseg.errors import say
 from braidseg.files import json_hash
 from braidseg.targets import is_importable
 
 OWN_NETWORKS = "braidseg.models"
 MOST_FILES = 200  # in an installed package whose imports are followed; torch has thousands
-PLAIN = (str, bytes, int, float, complex, type(None), Path, range)
+PLAIN = (str, bytes, int, float, complex, type(None), Path, range, Enum)
+NOT_RUN = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
+
+_notes: dict[int, Any] = {}  # by id; holding each keeps its id from being used again
+_imported: dict[str, tuple[Any, list[CodeType], bytes]] = {}  # a module's spec, code and source
 
 
 class _Behaviour(ast.NodeTransformer):
@@ -39,11 +47,30 @@ class _Behaviour(ast.NodeTransformer):
         node.returns = None
         return self.generic_visit(node)
 
+    def visit_If(self, node: ast.If) -> Any:
+        if ast.unparse(node.test) in NOT_RUN:
+            node.body = []
+        return self.generic_visit(node) if node.body or node.orelse else None
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
+        return node.value and ast.copy_location(ast.Assign([node.target], node.value), node)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        # In a dataclass or a NamedTuple, it is an annotation that makes a field.
+        fields = [ast.unparse(n.target) for n in node.body if isinstance(n, ast.AnnAssign)]
+        self.generic_visit(node)
+        if node.decorator_list or "NamedTuple" in map(ast.unparse, node.bases):
+            node.body.append(ast.Expr(ast.Constant(" ".join(fields))))
+        return node
+
 
 @lru_cache(maxsize=512)
 def _parsed(source: bytes) -> tuple[str, tuple[tuple[str, int, str], ...]]:
     """The behaviour as text, and each import as (module, level, name)."""
-    tree = _Behaviour().visit(ast.parse(source))
+    tree = ast.parse(source)
+    mentioned = _names(tree)
+    tree = _Behaviour().visit(tree)
+    idle = mentioned - _names(tree) | {"annotations"}  # imported only for what does not count
     imports = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -53,88 +80,123 @@ def _parsed(source: bytes) -> tuple[str, tuple[tuple[str, int, str], ...]]:
     on_top = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
     tree.body = [node for node in tree.body if node not in on_top]
     names = sorted(
-        f"{getattr(n, 'module', '')} {a.name} {a.asname}" for n in on_top for a in n.names
+        f"{getattr(node, 'module', '')} {alias.name} {alias.asname}"
+        for node in on_top
+        for alias in node.names
+        if (alias.asname or alias.name) not in idle
     )
     return "\n".join([*names, ast.unparse(tree)]), tuple(imports)
+
+
+def _names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def files_hash(files: Iterable[Path]) -> str:
     return json_hash([_parsed(path.read_bytes())[0] for path in files])[:12]
 
 
-def code_hash(things: Iterable[Any], with_lists: bool = True) -> str:
+def code_hash(things: Iterable[Any], takes_notes: bool = False) -> str:
     """Of classes, functions or instances, and of all the user's code that they lead to.
 
-    A callback's lists are where it notes what it sees, so for those `with_lists` is false.
+    A callback `takes_notes`: what it puts into a list that began empty is no setting of it.
     """
-    reader = _Reader(with_lists)
+    reader = _Reader(takes_notes)
     described = [reader.describe(thing) for thing in things]
     return json_hash([described, sorted(reader.modules.items())])[:12]
 
 
 class _Reader:
-    def __init__(self, with_lists: bool) -> None:
-        self.with_lists = with_lists
+    def __init__(self, takes_notes: bool) -> None:
+        self.takes_notes = takes_notes
         self.modules: dict[str, str] = {}
-        self.visited: set[int] = set()
+        self.visited: dict[int, Any] = {}
 
     def describe(self, thing: Any) -> Any:
         """A file is read whole. A notebook has none, so its objects are read from memory."""
         if isinstance(thing, PLAIN):
             return repr(thing)
-        if isinstance(thing, list | dict | set) and not self.with_lists:
+        if isinstance(thing, tuple):
+            return [*map(self.describe, thing)]
+        is_collection = isinstance(thing, list | dict | set)
+        if self.takes_notes and is_collection and (not thing or id(thing) in _notes):
+            _notes[id(thing)] = thing
             return None
         if isinstance(thing, set | frozenset):
             return sorted(repr(self.describe(item)) for item in thing)
-        if id(thing) in self.visited and not isinstance(thing, tuple):
-            return "again"
-        self.visited.add(id(thing))
-        if isinstance(thing, list | tuple | dict):
-            return [self.describe(i) for i in (thing.items() if isinstance(thing, dict) else thing)]
+        if id(thing) in self.visited:
+            return f"again {[*self.visited].index(id(thing))}"
+        self.visited[id(thing)] = thing
+        if isinstance(thing, list | Mapping):
+            return self.describe(tuple(thing.items() if isinstance(thing, Mapping) else thing))
         if isinstance(thing, partial):
             return self.describe((thing.func, thing.args, tuple(thing.keywords.items())))
+        if isinstance(thing, MethodType):
+            return self.describe((thing.__func__, thing.__self__))
         if isinstance(thing, staticmethod | classmethod | property):
             return self.describe(thing.fget if isinstance(thing, property) else thing.__func__)
         if isinstance(thing, CodeType):
-            constants = tuple(c for c in thing.co_consts if not isinstance(c, str))
-            return [_instructions(thing), self.describe(constants)]
+            return self._code(thing)
         if isinstance(thing, ModuleType):
             self._follow(thing.__name__, "")
             return thing.__name__
+        if wrapped := getattr(thing, "__dict__", {}).get("__wrapped__"):
+            return [self._decorator(thing), self.describe(wrapped)]
         if isinstance(thing, type | FunctionType):
-            return self._definition(inspect.unwrap(thing))
+            return self._definition(thing)
         return self._instance(thing)
 
+    def _decorator(self, wrapper: Any) -> Any:
+        """It has taken the name of what it wraps, so only its globals tell where it is from."""
+        home = getattr(wrapper, "__globals__", {}).get("__name__", "")
+        self._follow(home, "")
+        return self._function(wrapper) if home == "__main__" else home
+
     def _definition(self, thing: Any) -> Any:
-        name = f"{thing.__module__}.{thing.__qualname__}"
-        if is_importable(name) or (
-            thing.__module__ != "__main__" and _is_installed(_file_of(thing.__module__))
-        ):
-            self._follow(thing.__module__, thing.__module__.partition(".")[0])
-            return name
+        module, name = thing.__module__, f"{thing.__module__}.{thing.__qualname__}"
+        if is_importable(name) or (module != "__main__" and _is_installed(_file_of(module))):
+            self._follow(module, module.partition(".")[0])
+            return [name, self.describe(_closure(thing))]
         if isinstance(thing, type):
             members = [(k, v) for k, v in vars(thing).items() if callable(v) or k[:2] != "__"]
             return [thing.__name__, self.describe((thing.__bases__, *members))]
-        reached = dict(inspect.getclosurevars(thing).nonlocals) | {
-            key: thing.__globals__[key]
-            for key in _names_in(thing.__code__)
-            if key in thing.__globals__
-        }
-        defaults = thing.__defaults__, tuple((thing.__kwdefaults__ or {}).items())
-        return self.describe(
-            (thing.__code__, defaults, *sorted(reached.items(), key=lambda i: i[0]))
+        return self._function(thing)
+
+    def _function(self, function: FunctionType) -> Any:
+        steps = [*_steps_within(function.__code__)]
+        read, written = (
+            {step.argval for step in steps if step.opname in names}
+            for names in (("LOAD_GLOBAL", "LOAD_NAME"), ("STORE_GLOBAL",))
         )
+        reached = [(name, function.__globals__.get(name)) for name in sorted(read - written)]
+        defaults = function.__defaults__, tuple((function.__kwdefaults__ or {}).items())
+        return self.describe((function.__code__, defaults, _closure(function), *reached))
+
+    def _code(self, code: CodeType) -> Any:
+        """Without what formatting and docstrings move: offsets, and the order of constants."""
+        steps = [s for s in dis.get_instructions(code) if s.opname not in ("NOP", "EXTENDED_ARG")]
+        offsets, described, source = [step.offset for step in steps], [], ""
+        for step in steps:
+            value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+            if step.opcode in dis.hasjrel:
+                value = bisect_left(offsets, value)
+            elif step.opname == "IMPORT_NAME":
+                self._follow(source := value, "")
+            elif step.opname == "IMPORT_FROM":
+                self._follow(f"{source}.{value}", "")
+            described.append([step.opname, self.describe(value)])
+        return described
 
     def _instance(self, thing: Any) -> Any:
-        """By its class, and by the attributes that are named as its arguments."""
+        """By its class, and by the attributes that come from its arguments."""
         if hasattr(thing, "tolist"):  # an array or a tensor
-            return json_hash(thing.tolist())
-        attributes = getattr(thing, "__dict__", {})
-        arguments: list[str] = []
-        for kind in type(thing).__mro__[:-1]:
-            with suppress(ValueError, TypeError):
-                arguments += inspect.signature(kind).parameters
-        names = sorted(name for name in attributes if name.lstrip("_") in arguments)
+            return json_hash(repr(thing.tolist()))
+        if not hasattr(thing, "__dict__"):  # such as a dtype, or a function that is built in
+            return repr(thing).partition(" at 0x")[0]
+        attributes, kinds = vars(thing), type(thing).__mro__[:-1]
+        settings = {name.lstrip("_") for kind in kinds for name in _settings_of(kind)}
+        is_config = isinstance(thing, SimpleNamespace | Namespace)
+        names = sorted(name for name in attributes if is_config or name.lstrip("_") in settings)
         return self.describe((type(thing), *((name, attributes[name]) for name in names)))
 
     def _follow(self, module: str, package: str) -> None:
@@ -147,7 +209,7 @@ class _Reader:
                 return
         elif _is_installed(path) and not is_named:
             return
-        text, imports = _parsed(path.read_bytes())
+        text, imports = _parsed(_source_in_use(module, path))
         self.modules[module] = json_hash(text)
         if _is_installed(path) and not _is_small(package):
             return
@@ -167,22 +229,58 @@ class _Reader:
                     self._follow(f"{source}.{name}", package)  # a folder without __init__.py
 
 
-def _instructions(code: CodeType) -> list[tuple[str, str]]:
-    steps = (step for step in dis.get_instructions(code) if step.opname != "NOP")
-    return [
-        (
-            s.opname,
-            repr(s.argval) if isinstance(s.argval, PLAIN) and s.opcode not in dis.hasjrel else "",
-        )
-        for s in steps
-    ]
+def _closure(function: Any) -> tuple[Any, ...]:
+    values = []
+    for cell in function.__closure__ or () if isinstance(function, FunctionType) else ():
+        with suppress(ValueError):  # it has no value yet
+            values.append(cell.cell_contents)
+    return tuple(values)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _steps_within(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _steps_within(constant)
+
+
+def _settings_of(kind: type) -> Iterator[str]:
+    """The arguments of its `__init__`, and the attributes that this sets from them."""
+    if not isinstance(initialise := inspect.unwrap(vars(kind).get("__init__", len)), FunctionType):
+        return
+    arguments, is_from_argument = [*inspect.signature(initialise).parameters][1:], False
+    yield from arguments
+    for step in dis.get_instructions(initialise):
+        if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
+            names = step.argval if isinstance(step.argval, tuple) else [step.argval]
+            is_from_argument |= any(name in arguments for name in names)
+        elif step.opname in ("STORE_ATTR", "POP_TOP"):  # a statement ends
+            if is_from_argument and step.argval:
+                yield step.argval
+            is_from_argument = False
+
+
+def _source_in_use(name: str, path: Path) -> bytes:
+    """A file that is edited during a sweep, or beside a notebook, still runs as it was imported."""
+    source = path.read_bytes()
+    if not (module := sys.modules.get(name)):
+        return source
+    # A reload gives a new spec. IPython's autoreload may only replace functions' code.
+    owners = [module, *(value for value in vars(module).values() if type(value) is type)]
+    members = (member for owner in owners for member in vars(owner).values())
+    code = [m.__code__ for m in members if type(m) is FunctionType and m.__module__ == name]
+    spec, known_code, known = _imported.get(name, (None, None, source))
+    if spec is not module.__spec__ or known_code != code:
+        _imported[name] = module.__spec__, code, source
+        return source
+    with suppress(SyntaxError):  # it may be half written
+        if _parsed(known) == _parsed(source):
+            return known
+    say(
+        f"Warning: {path} has changed since it was imported, and the earlier code is used. "
+        "For the new code, use importlib.reload or start Python again."
+    )
+    return known
 
 
 def _file_of(module: str) -> Path | None:

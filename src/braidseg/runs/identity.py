@@ -1,5 +1,6 @@
 """What makes two runs the same run, and two runs seeds of one experiment."""
 
+import inspect
 import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ TRAINING_CODE = (
     "data/teacher.py", "data/masks.py", "data/drawing.py",
     "inference/upsample.py", "media/images.py", "depth.py", "scaling.py",
 )  # fmt: skip
+HARDWARE = {"accelerator", "devices", "num_nodes", "precision"}
 COSMETIC = {
     "enable_progress_bar",
     "enable_model_summary",
@@ -70,26 +72,38 @@ def identify(job: Job, dataset: Dataset) -> Identity:
         # Without its default, a key that a later version adds leaves runs as they are.
         "recipe": job.recipe.model_dump(mode="json", exclude={"name"}, exclude_defaults=True),
         "data": job.data.model_dump(mode="json", include={"size"}),
-        "trainer": {key: value for key, value in trainer.items() if key not in COSMETIC},
+        "trainer": {key: value for key, value in trainer.items() if _counts(key, value)},
         "callbacks": {
             k: c for k, c in job.callbacks.items() if c and not _only_looks(c.get(TARGET))
         },
     }
     settings: dict[str, Any] = {}
     for name, section in sections.items():
-        settings |= {k: v for key in section for k, v in _flat(f"{name}.{key}", section[key])}
+        flat = {k: v for key in section for k, v in _flat(f"{name}.{key}", section[key])}
+        settings |= flat
         if targets := sorted(set(targets_in(section))):
-            settings[f"{name}.code"] = code_hash(resolve(target, name) for target in targets)
+            keys = {str(value): key.removesuffix(f".{TARGET}") for key, value in flat.items()}
+            settings[f"{name}.code"] = code_hash(resolve(t, keys.get(t, name)) for t in targets)
     for callback in job.given_callbacks:
         if not _only_looks(f"{type(callback).__module__}.{type(callback).__name__}"):
             key = GIVEN_CALLBACKS + type(callback).__name__
-            settings[key] = code_hash([callback, settings.get(key)], with_lists=False)
+            settings[key] = code_hash([callback, settings.get(key)], takes_notes=True)
     for key, earlier in {"init": job.init, "teacher": job.teacher}.items():
         if earlier:
             settings[key] = file_hash(model_file(Path(earlier)))[:12]
     if hashes := [dataset.facts[sample].image_hash for sample in dataset.unlabelled]:
         settings["data.unlabelled"] = json_hash(hashes)[:12]
     return Identity(settings, dataset.fingerprint(), training_code())
+
+
+def _counts(key: str, value: Any) -> bool:
+    """A Trainer's argument at its default is as if it were not given, so a sweep may name it."""
+    if key in HARDWARE or key in COSMETIC:
+        return key in HARDWARE
+    from pytorch_lightning import Trainer
+
+    parameter = inspect.signature(Trainer).parameters.get(key)
+    return parameter is None or value != parameter.default
 
 
 def _only_looks(target: Any) -> bool:

@@ -18,7 +18,11 @@ PATH_KEYS = (
 )
 ONLY_FOR_TRAINING = ("size", "workers", "unlabelled")
 # Whatever a `_target_` or Lightning's Trainer takes is a key; those are checked later.
-OPEN_KEYS = r"(model|trainer|callbacks|logger|recipe\.(loss|optimiser|schedule))\."
+OPEN_KEYS = r"\+*(model|trainer|callbacks|logger|recipe\.(loss|optimiser|schedule))(\.|=\{)"
+MISTAKES = {
+    r"\+*callbacks\._target_=": "Give each callback a name: callbacks.NAME._target_=module.Class.",
+    r"\+*recipe\.augment\.\D": "Give a list: recipe.augment=[{_target_:albumentations.Blur,p:1}].",
+}
 OPTUNA = "hydra/sweeper=optuna"
 SEARCH = {"hydra.sweeper.direction": "maximize", "hydra.sweeper.sampler.seed": "0"}
 
@@ -33,13 +37,17 @@ def prepare(arguments: list[str]) -> tuple[list[str], list[str]]:
         given = {override.partition("=")[0] for override in overrides}
         overrides += [f"{key}={value}" for key, value in SEARCH.items() if key not in given]
     is_sweep = bool({"-m", "--multirun"} & set(flags))
-    keys = {override.lstrip("+").partition("=")[0] for override in overrides}
-    prepared = ["model=own"] if "model._target_" in keys and "model" not in keys else []
+    is_own = any(re.match(r"\+*model(\.|=\{\s*)_target_", override) for override in overrides)
+    is_named = any(re.match(r"\+*model=[^{]", override) for override in overrides)
+    prepared = ["model=own"] if is_own and not is_named else []
     for override in overrides:
+        for pattern, advice in MISTAKES.items():
+            if re.match(pattern, override):
+                raise UserError(f"{override} does not fit. {advice}")
         if override.startswith("hydra/launcher=submitit"):
             require("submitit", "slurm")
-        is_open = bool(re.match(OPEN_KEYS, override))
-        prepared.append("++" * is_open + _quoted(override, is_sweep))
+        quoted = _quoted(override, is_sweep)
+        prepared.append(f"++{quoted.lstrip('+')}" if re.match(OPEN_KEYS, override) else quoted)
     return flags, prepared
 
 
@@ -80,17 +88,19 @@ def data_overrides(arguments: list[str]) -> dict[str, Any]:
     return {k: v for k, v in values.items() if k not in ONLY_FOR_TRAINING}
 
 
-def explain(error: Exception) -> str:
+def explain(error: Exception, sweep: str = "Add -m to sweep them, or brackets for a list.") -> str:
     text = str(error)
-    if isinstance(error, MissingConfigException) and error.options:
+    if isinstance(error, MissingConfigException):
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
-        return f"There is no {group}={name}. {suggest(name, error.options)}"
+        # Hydra offers none for a name in a list.
+        if options := error.options or [path.stem for path in CONF.glob(f"{group or '-'}/*.yaml")]:
+            return f"There is no {group}={name}. {suggest(name, options)}"
     if isinstance(error, OverrideParseException):
         return f"{error.override} cannot be parsed. Put quotes around text with special characters."
     if match := re.search(r"Could not override '([^']+)'", text):
         return f"There is no key {match[1]}. {suggest(match[1], _known_keys())}"
     if match := re.search(r"Ambiguous value for argument '\+*([^']+)'", text):
-        return f"{match[1]} has several values. Add -m to sweep them, or brackets for a list."
+        return f"{match[1]} has several values. {sweep}"
     return first_line(error)
 
 

@@ -1,6 +1,7 @@
 """The LightningModule that trains any network, under any Trainer."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,11 @@ from braidseg.inference.hardware import release_freed_memory
 from braidseg.inference.upsample import to_labels
 from braidseg.labels import LabelSet
 from braidseg.models import parts
-from braidseg.models.build import without_pretraining
+from braidseg.models.build import build_network, without_pretraining
 from braidseg.models.layers import Normalise, Output, as_output
 from braidseg.scaling import InputSize, Size
 from braidseg.spec import FORMAT_VERSION, ModelSpec, Normalisation, check_format
-from braidseg.targets import TARGET
+from braidseg.targets import TARGET, is_own
 from braidseg.training.convolution import quick_gradients
 from braidseg.training.losses import PixelLoss, SegmentationLoss, shrink_target
 from braidseg.training.muon import Muon
@@ -38,6 +39,7 @@ from braidseg.training.sync_batch_norm import SyncBatchNorms
 Batch = dict[str, Any]
 
 ENCODER_LR, FROZEN_LEVELS = 0.25, 2  # of a pretrained encoder
+NEVER = sys.maxsize  # the frequency of a scheduler that Lightning leaves to the module
 
 
 class SegmentationModule(LightningModule):
@@ -49,6 +51,7 @@ class SegmentationModule(LightningModule):
 
     Args:
         network: Maps images to logits (N, classes, h, w), bare or in a `braidseg.models.Output`.
+            `load_from_checkpoint` builds braidseg's own again; give it any other as `network=`.
         classes: The names, in id order.
         loss: Takes logits and targets of one size, as `nn.CrossEntropyLoss(ignore_index=255)`
             does. By default cross-entropy and Dice, at half resolution.
@@ -64,7 +67,7 @@ class SegmentationModule(LightningModule):
 
     def __init__(
         self,
-        network: nn.Module,
+        network: nn.Module | dict[str, Any],
         classes: Sequence[str],
         *,
         loss: PixelLoss | SegmentationLoss | None = None,
@@ -76,11 +79,18 @@ class SegmentationModule(LightningModule):
         seed: int | None = None,
     ) -> None:
         super().__init__()
+        if isinstance(network, dict):
+            network = _from_checkpoint(network, len(classes))
         is_pretrained = bool(getattr(network, "pretrained", False))
         self.lr, self.seed = lr, default_seed() if seed is None else seed
         self.encoder_lr = (ENCODER_LR if is_pretrained else 1) if encoder_lr is None else encoder_lr
         levels = FROZEN_LEVELS * is_pretrained if frozen_levels is None else frozen_levels
-        settings = {"encoder_lr": self.encoder_lr, "frozen_levels": levels, "seed": self.seed}
+        settings: dict[str, Any] = {
+            "encoder_lr": self.encoder_lr,
+            "frozen_levels": levels,
+            "seed": self.seed,
+        }
+        settings["network"] = without_pretraining(parts.architecture_of(network))
         self.save_hyperparameters({"classes": list(classes), **settings}, logger=False)
 
         if levels and (encoder := parts.encoder_of(network)):
@@ -111,7 +121,13 @@ class SegmentationModule(LightningModule):
         if image.dtype == torch.uint8:
             image = self.normalise(image.permute(0, 2, 3, 1))
         with quick_gradients(image.device):
-            return as_output(self.network(image))
+            output = as_output(self.network(image))
+        if output.logits.shape[1] != len(self.labels):
+            raise UserError(
+                f"The network gives {output.logits.shape[1]} logits for each pixel, and there are "
+                f"{len(self.labels)} classes. Build it with num_classes={len(self.labels)}."
+            )
+        return output
 
     def adopt(self, data: SegmentationDataModule) -> None:
         """Notes the colours, scale and reading of the data, which a saved model carries."""
@@ -146,12 +162,16 @@ class SegmentationModule(LightningModule):
             steps = self.trainer.estimated_stepping_batches
             scheduler = build_scheduler(optimiser, steps if steps > 0 else math.inf)
         timing: dict[str, Any] = {"interval": "step"}
-        if isinstance(scheduler, ReduceLROnPlateau):  # it advances with each validation
-            every = self.trainer.val_check_interval
-            timing = {"interval": "step", "frequency": every} if isinstance(every, int) else {}
-            timing["monitor"] = "val/miou" if scheduler.mode == "max" else "val/loss"
+        if isinstance(scheduler, ReduceLROnPlateau):  # Lightning cannot time it by validations
+            monitor = "val/miou" if scheduler.mode == "max" else "val/loss"
+            timing |= {"frequency": NEVER, "monitor": monitor}
         config = scheduler if isinstance(scheduler, dict) else {"scheduler": scheduler, **timing}
         return {"optimizer": optimiser, "lr_scheduler": config}
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if isinstance(batch, list | tuple):
+            raise UserError('Have the dataset give a dict: {"image": image, "mask": mask}.')
+        return batch
 
     def on_train_start(self) -> None:
         norms = (
@@ -204,6 +224,10 @@ class SegmentationModule(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val")
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            for config in self.trainer.lr_scheduler_configs:
+                if config.frequency == NEVER:
+                    config.scheduler.step(self.scores[str(config.monitor).removeprefix("val/")])
 
     def on_test_epoch_start(self) -> None:
         self.on_validation_epoch_start()
@@ -236,6 +260,11 @@ class SegmentationModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint, Path("The checkpoint"))
+        # A checkpoint is often opened without its loss, which may have had class weights.
+        state = checkpoint["state_dict"]
+        for key in state.keys() - self.state_dict().keys():
+            if key.startswith("loss."):
+                del state[key]
         normalisation = Normalisation.of(*checkpoint["normalisation"])
         self.network.normalisation = normalisation  # type: ignore[assignment]
         self.normalise = Normalise(normalisation).to(self.device)
@@ -264,6 +293,15 @@ class SegmentationModule(LightningModule):
         spec = self.spec()
         if self.global_rank == 0:
             save_model(self.network, spec, Path(path))
+
+
+def _from_checkpoint(architecture: dict[str, Any], num_classes: int) -> nn.Module:
+    if not is_own(architecture):
+        raise UserError(
+            f"{architecture[TARGET]} has code from outside braidseg, which a checkpoint may not "
+            "import. Build it, and give it to load_from_checkpoint as network=."
+        )
+    return build_network(architecture, num_classes, trust_code=False)
 
 
 def _labels(logits: Tensor, size: Size) -> Tensor:

@@ -18,7 +18,7 @@ Preview = tuple[np.ndarray, np.ndarray, np.ndarray]  # the image, its truth and 
 class Previews(Callback):
     """Logs a few val images with truth and prediction, and the confusion matrix.
 
-    It serves W&B and TensorBoard, for a `SegmentationModule` on uint8 images.
+    It serves W&B and TensorBoard, for a `SegmentationModule`.
 
     Args:
         images: How many, evenly spaced.
@@ -39,8 +39,13 @@ class Previews(Callback):
     ) -> None:
         if not batch or trainer.sanity_checking or not trainer.is_global_zero:
             return
-        if batch_idx % math.ceil(trainer.num_val_batches[0] / self.images) == 0:
-            rgb = batch["image"][0].permute(1, 2, 0).contiguous().cpu().numpy()
+        batches = trainer.num_val_batches[0]  # infinite if the loader has no length
+        spacing = math.ceil(batches / self.images) if math.isfinite(batches) else 1
+        if batch_idx % spacing == 0 and len(self._previews) < self.images:
+            image = batch["image"][0]
+            if image.is_floating_point():  # normalised already, by who knows what
+                image = 255 * (image - image.min()) / (image.max() - image.min()).clamp(min=1e-6)
+            rgb = image.byte().permute(1, 2, 0).contiguous().cpu().numpy()
             truth, prediction = (
                 resize_labels(labels[0].byte().cpu().numpy(), size_of(rgb))
                 for labels in (batch["mask"], outputs)
