@@ -265,3 +265,16 @@ def test_a_lone_file_without_a_ledger_may_be_recognised_until_it_is_changed(tmp_
     path.write_text("edited")
     with pytest.raises(UserError, match="changed since"):
         OutputFile(path, "--out", lambda _: True)
+
+
+@pytest.mark.parametrize(
+    ("words", "suffix"),
+    [(["export", RUN, "--out"], ".onnx"), (["check", "toy", "--sheet"], ".jpg")],
+)
+def test_an_export_or_a_sheet_replaces_only_its_own_kind(tmp_path, words, suffix):
+    ours, theirs = tmp_path / f"ours{suffix}", tmp_path / f"theirs{suffix}"
+    for _ in range(2):
+        cli(*words, ours)
+    theirs.write_text("mine")
+    assert f"another {words[-1]}" in refusal(*words, theirs)
+    assert theirs.read_text() == "mine" and ours.stat().st_size > 1000

@@ -16,7 +16,7 @@ flip: null # null: yes, unless a class name says left or right
 colour: 0.2 # strength of brightness, contrast, saturation and hue jitter
 augment: [] # albumentations _target_s, applied to each crop
 
-loss: cross_entropy # cross_entropy, focal, or a _target_; Dice is added to it
+loss: cross_entropy # cross_entropy or focal; a _target_ also replaces the next three keys
 class_weights: 0 # inverse frequency to this power; on top of Dice, they gain nothing
 dice: 1 # weight of the Dice loss
 hard_threshold: null # hard-pixel mining: pixels whose true class is less likely than this

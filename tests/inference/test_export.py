@@ -55,7 +55,7 @@ def test_an_export_describes_itself(toy_export):
     model = onnx.load(toy_export)
     onnx.checker.check_model(model, full_check=True)
     described = json.loads({entry.key: entry.value for entry in model.metadata_props}["braidseg"])
-    assert described["format_version"] == 1 and model.opset_import[0].version == 18
+    assert described["format_version"] == 2 and model.opset_import[0].version == 18
     assert (described["classes"][0], described["colours"][0]) == ("sky", [70, 130, 180])
     assert str(toy_export.parents[1]) not in str(model.metadata_props) + model.doc_string
 
@@ -127,7 +127,7 @@ def test_weights_that_name_a_function_run_nothing(toy_run, tmp_path):
 
 def test_foreign_and_newer_files_are_refused(toy_run, tmp_path):
     save_file({}, tmp_path / "bare.safetensors")
-    save_file({}, tmp_path / "newer.safetensors", {"braidseg": '{"format_version": 2}'})
+    save_file({}, tmp_path / "newer.safetensors", {"braidseg": '{"format_version": 3}'})
     (tmp_path / "text.onnx").write_text("not a model")
     expected = {
         "bare.safetensors": "not describe",
