@@ -1,6 +1,7 @@
 import json
 import shutil
 from itertools import product
+from uuid import NAMESPACE_OID, uuid5
 
 import cv2
 import numpy as np
@@ -118,9 +119,20 @@ def test_the_tiles_of_a_lone_picture_share_no_pixel_across_the_split(tmp_path, n
     assert len(scored) == 16 and len(trained) > 45
 
 
-@pytest.mark.parametrize("name", ["frame_{n:05}", "{n}", "2024-05-01_10-{minute:02}-{second:02}"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda n: f"frame_{n:05}",
+        str,
+        lambda n: f"2024-05-01_10-{n // 3:02}-{n % 3 * 20:02}",
+        lambda n: f"2024-05-01_10-{n // 10:02}-{n % 10 * 6:02}",
+        lambda n: f"vid_{n * 0.16:.2f}s",
+        lambda n: f"{n * 2654435761 % 2**32:08x}-frame_{n:04}",
+        lambda n: f"frame{n}_{uuid5(NAMESPACE_OID, str(n))}",
+    ],
+)
 def test_a_lone_clip_is_cut_with_a_gap(tmp_path, name):
-    numbers = {name.format(n=n, minute=n // 3, second=n % 3 * 20): n for n in range(60)}
+    numbers = {name(n): n for n in range(60)}
     write(tmp_path, dict(zip(numbers, drive(0, 60), strict=True)))
     trained, scored = (
         np.sort([numbers[n] for n in names_on(s, tmp_path)]) for s in ("train", "val")
@@ -278,3 +290,55 @@ def test_a_check_is_remembered_until_a_file_changes(tmp_path, monkeypatch):
     save(1 - blocks(), root / "masks/001.png")
     assert dataset(root).fingerprint() != before
     assert examined == ["images/001"] and sorted(root.rglob("*")) == files
+
+
+def assert_one_owner_a_side(root, owner):
+    trained, scored = ({owner[n] for n in names_on(side, root)} for side in ("train", "val"))
+    assert scored and not trained & scored
+
+
+@pytest.mark.parametrize(
+    "name", ["x{x}_y{y}_area{p}", "image{p}patch{row}{column}", "x{x}y{y}area{p}", "{count}"]
+)
+def test_tiles_that_only_touch_stay_together(tmp_path, name):
+    tiles, owner = {}, {}
+    for count, (p, row, column) in enumerate(np.ndindex(5, 3, 4)):
+        y, x = 64 * row, 64 * column
+        key = name.format(p=p, y=y, x=x, row=row, column=column, count=count)
+        tiles[key], owner[key] = landscape(p, (192, 256))[y : y + 64, x : x + 64], p
+    assert_one_owner_a_side(write(tmp_path, tiles), owner)
+
+
+def test_mirrored_and_turned_copies_stay_together(tmp_path):
+    pictures, masks, owner = {}, {}, {}
+    for n in range(16):
+        mask = cv2.circle(np.zeros((72, 96), np.uint8), (12, 10 + n), 8, 1, -1)
+        for way, turn in enumerate((np.array, np.fliplr, np.rot90, lambda a: np.rot90(a, 3)[::-1])):
+            key = str((4 * n + way) * 37 % 64)
+            pictures[key], masks[key], owner[key] = turn(landscape(n, (72, 96))), turn(mask), n
+    assert_one_owner_a_side(write(tmp_path, pictures, masks), owner)
+
+
+def test_grey_and_crudely_resized_copies_are_known(tmp_path):
+    rng = np.random.default_rng(0)
+    for n in range(8):
+        rgb = landscape(n, (180, 240))
+        rgb[:, rng.integers(240, size=2)] = 255  # poles, which crude resizing drops or widens
+        grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+        small = cv2.resize(rgb, (140, 105), interpolation=cv2.INTER_NEAREST_EXACT)
+        write(tmp_path / "train", {n: rgb})
+        write(tmp_path / "val", {f"grey{n}": grey, f"small{n}": small})
+    assert "16 files have this problem" in dataset(tmp_path).messages("warning")[0]
+
+
+def test_a_few_category_folders_are_no_scenes(tmp_path):
+    for place, kind in enumerate(("benign", "malignant", "normal")):
+        make_folders(tmp_path / kind, [blocks()] * 10, first=10 * place)
+    assert len({name.split("/")[0] for name in names_on("val", tmp_path)}) > 1
+
+
+def test_val_is_not_a_scene_without_objects(tmp_path):
+    for scene in range(5):
+        make_folders(tmp_path / f"scene{scene}", [blocks() * (scene < 2)] * 4, first=4 * scene)
+    for seed in range(6):
+        assert not dataset(tmp_path, split_seed=seed).problems

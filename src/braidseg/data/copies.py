@@ -1,17 +1,14 @@
-"""One picture twice: identical, re-encoded, resized, or augmented by Roboflow."""
+"""One picture twice: identical, re-encoded, resized, turned, or augmented by Roboflow."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from braidseg.data.likeness import COPY_DISTANCE, Pictures
+from braidseg.data.likeness import COPY_DISTANCE, UPRIGHT, Pictures
 from braidseg.data.listing import Sample
 from braidseg.data.survey import Facts
 
 Link = tuple[int, int]
-
-# The most that a copy may differ by. Among many pictures of one scene, less is needed to differ.
-CHANGE_ALONE, CHANGE_IN_A_CROWD = 30, 11
 
 
 class Look(NamedTuple):
@@ -60,18 +57,18 @@ def copies_among(candidates: Sequence[Look], originals: Sequence[Look]) -> dict[
 
 
 def _look_alike(looks: Sequence[Look], pictures: Pictures, among: int | None) -> Iterator[Link]:
-    pairs = pictures.near_pairs(COPY_DISTANCE, among)
-    neighbours = Counter(index for pair in pairs for index in pair)
-    for one, other in pairs:
-        if _lie_apart(looks[one].box, looks[other].box):
+    pairs = [(*pair, UPRIGHT) for pair in pictures.near_pairs(COPY_DISTANCE, among)]
+    neighbours = Counter(index for pair in pairs for index in pair[:2])
+    for one, other, turn in pairs + pictures.turned_pairs(COPY_DISTANCE, among):
+        if (box := looks[other].box) and _lie_apart(looks[one].box, turn.of_box(box)):
             continue
         in_crowd = max(neighbours[one], neighbours[other]) > 2
-        if pictures.are_copies(one, other, CHANGE_IN_A_CROWD if in_crowd else CHANGE_ALONE):
+        if pictures.are_copies(one, other, in_crowd, turn):
             yield one, other
 
 
-def _lie_apart(one: list[float] | None, other: list[float] | None) -> bool:
+def _lie_apart(one: list[float] | None, other: list[float]) -> bool:
     """A fixed camera's objects may be too small for a thumbnail, but their labels show them."""
-    if not one or not other:
+    if not one:
         return False
     return any(one[i] > other[i + 2] or other[i] > one[i + 2] for i in (0, 1))

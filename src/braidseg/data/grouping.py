@@ -1,7 +1,7 @@
 """Which pictures belong together, so that one would give the other away across a split."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -18,7 +18,11 @@ LEAST_FRAMES = 4
 NEAR, NEAR_SHARE = 0.45, 0.33  # two views of a scene: their distance, and its share of the usual
 ONE_SCENE = 0.25
 CUT = 3  # times the change from frame to frame before and after
+SEAM = 2  # the same, for frames whose names also change in an earlier number
 PURITY = 0.9
+LEAST_SCENES, LEAST_WORDS = 3, 5  # a few words are more often cameras or categories than scenes
+HASH = re.compile(r"[0-9a-f]{8,}")
+UUID = re.compile(r"([0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 Name = tuple[str, ...]  # a folder, then the pieces of a stem
 
@@ -36,7 +40,7 @@ class Level:
 
 def levels(names: Sequence[str], pictures: Pictures, trust_names: bool) -> list[Level]:
     """From the widest reason to the narrowest. `names` are paths without their extension."""
-    pieces = [_pieces(name) for name in names]
+    pieces = _parted(_without_hashes([_pieces(name) for name in names]))
     shuffled = np.random.default_rng(0).permutation(len(names)).tolist()
     usual = float(np.median(pictures.distance(shuffled[1:], shuffled[:-1])))
     # Where all show one scene, as from a fixed camera, being near says nothing.
@@ -52,7 +56,30 @@ def levels(names: Sequence[str], pictures: Pictures, trust_names: bool) -> list[
 
 def _pieces(name: str) -> Name:
     folder, _, stem = fold(name).partition(".rf.")[0].rpartition("/")
-    return (folder, *re.split(r"[\s._()-]+", stem))
+    return (folder, *re.split(r"[\s._()-]+", UUID.sub(r"\1", stem)))
+
+
+def _without_hashes(names: list[Name]) -> list[Name]:
+    """Tools give each upload a random tag, which hides the order of the names."""
+    tags = {(i, piece) for name in names for i, piece in enumerate(name) if HASH.fullmatch(piece)}
+    counts = Counter(place for place, piece in tags if place and not piece.isdigit())
+    places = {place for place, count in counts.items() if 2 * count > len(names)}
+    kept = (
+        tuple(piece for i, piece in enumerate(name) if i not in places or (i, piece) not in tags)
+        for name in names
+    )
+    return [short if len(short) > 1 else name for short, name in zip(kept, names, strict=True)]
+
+
+def _parted(names: list[Name]) -> list[Name]:
+    """`image3patch07` is two pieces. Random letters are not, since their form does not recur."""
+    forms = {piece: re.sub(r"\d+", "#", piece) for name in names for piece in name[1:]}
+    uses = Counter(forms.values())
+    parts = {
+        piece: re.split(r"(?<=\d)(?=\D+\d)", piece) if uses[form] >= LEAST_FRAMES else [piece]
+        for piece, form in forms.items()
+    }
+    return [(name[0], *(part for piece in name[1:] for part in parts[piece])) for name in names]
 
 
 def _numbered(name: Name) -> list[int]:
@@ -75,14 +102,16 @@ def _in_order(pieces: Sequence[Name], keys: Sequence[object]) -> list[list[int]]
 def _by_name(pieces: list[Name], pictures: Pictures) -> Iterator[Level]:
     """Folders at each depth, then what comes before a name's first, second or third number."""
     folders = [tuple(name[0].split("/")) for name in pieces]
-    choices = [
-        ("folder", [f[: depth + 1] for f in folders], 3) for depth in range(max(map(len, folders)))
-    ]
+    choices = []
+    for depth in range(max(map(len, folders))):
+        paths = [folder[: depth + 1] for folder in folders]
+        words = {re.sub(r"\d+", "#", "/".join(path)) for path in set(paths)}
+        are_numbered = len(words) < len(set(paths))
+        choices.append(("folder", paths, LEAST_SCENES if are_numbered else LEAST_WORDS))
     for count in range(3):
         cuts = (_numbered(name)[count : count + 1] for name in pieces)
         starts = [name[: cut[0]] if cut else name for name, cut in zip(pieces, cuts, strict=True)]
-        # A few words, such as IMG and DSC, are more often cameras than scenes.
-        choices.append(("the start of their names", starts, 3 if count else 5))
+        choices.append(("the start of their names", starts, LEAST_SCENES if count else LEAST_WORDS))
     known = 1
     for reason, keys, least in choices:
         if (groups := len(set(keys))) > known:
@@ -129,21 +158,22 @@ def _without_numbers(name: Name, which: Sequence[int]) -> Name:
 
 
 def _tiles(pieces: list[Name], pictures: Pictures) -> Level:
-    """Pictures whose names differ only in numbers along which neighbours overlap."""
+    """Pictures whose names differ only in numbers along which neighbours overlap or touch."""
     axes = []
     for axis in (-1, -2, -3):
         lines = _in_order(pieces, [_without_numbers(name, [axis]) for name in pieces])
         pairs = [pair for line in lines for pair in pairwise(line)]
         tried = [pairs[i] for i in np.random.default_rng(0).permutation(len(pairs))[:PAIRS_TRIED]]
-        # Plain sky shows no overlap, so a share of the pairs is enough.
-        if (
-            len(tried) > 2
-            and pictures.overlaps(*map(list, zip(*tried, strict=True))).diagonal().mean() > 0.3
-        ):
+        if len(tried) < 3:
+            continue
+        these, those = map(list, zip(*tried, strict=True))
+        # Plain sky shows neither, so a share of the pairs is enough.
+        touching = pictures.touches(these, those).sum() > max(2, 0.3 * len(tried))
+        if touching or pictures.overlaps(these, those).diagonal().mean() > 0.3:
             axes.append(axis)
     series = _in_order(pieces, [_without_numbers(name, axes) for name in pieces]) if axes else []
     links = [pair for line in series for pair in pairwise(line)]
-    return Level("overlapping tiles", links, True, series, are_tiles=True)
+    return Level("tiles", links, True, series, are_tiles=True)
 
 
 def _clips(pieces: list[Name], pictures: Pictures, usual: float, near: float) -> Level:
@@ -151,8 +181,8 @@ def _clips(pieces: list[Name], pictures: Pictures, usual: float, near: float) ->
     series = _in_order(pieces, [_without_numbers(name, [-1]) for name in pieces])
     if 2 * sum(len(line) for line in series if len(line) >= LEAST_FRAMES) < len(pieces):
         # Names such as times of day change in several numbers from one frame to the next.
-        series = _in_order(pieces, [(n[0], re.sub(r"\d+", "#", " ".join(n[1:]))) for n in pieces])
-    clips = []
+        series = _in_order(pieces, [_form(name) for name in pieces])
+    clips: list[list[int]] = []
     for line in series:
         steps = pictures.distance(line[:-1], line[1:])
         joined = steps < near
@@ -161,4 +191,29 @@ def _clips(pieces: list[Name], pictures: Pictures, usual: float, near: float) ->
             around = np.pad(steps, 1)
             joined = (steps < 0.8 * usual) | (steps < CUT * np.maximum(around[:-2], around[2:]))
         clips += [clip.tolist() for clip in np.split(line, np.flatnonzero(~joined) + 1)]
+    clips = _stitched(clips, pieces, pictures, usual)
     return Level("clip", [pair for clip in clips for pair in pairwise(clip)], True, clips)
+
+
+def _form(name: Name) -> tuple[str, str]:
+    return name[0], re.sub(r"\d+", "#", " ".join(name[1:]))
+
+
+def _stitched(
+    clips: list[list[int]], pieces: list[Name], pictures: Pictures, usual: float
+) -> list[list[int]]:
+    """A clip goes on where only its name jumps, as from one minute to the next."""
+    lines = _in_order(pieces, [_form(name) for name in pieces])
+    before = {later: earlier for line in lines for earlier, later in pairwise(line)}
+    starting = {clip[0]: clip for clip in clips}
+    ending: dict[int, list[int]] = {}
+    for line in lines:
+        for clip in (starting[index] for index in line if index in starting):
+            if earlier := ending.get(before.get(clip[0], -1)):
+                frames = [*earlier[-LEAST_FRAMES:], *clip[:LEAST_FRAMES]]
+                steps = pictures.distance(frames[:-1], frames[1:]).tolist()
+                seam = steps.pop(frames.index(clip[0]) - 1)
+                if seam < min(0.8 * usual, SEAM * max(steps, default=0)):
+                    clip = ending.pop(earlier[-1]) + clip
+            ending[clip[-1]] = clip
+    return list(ending.values())

@@ -21,6 +21,7 @@ Splits = dict[str, list[Sample]]
 
 SLACK = 0.25  # of data.val_fraction, each way: 15 to 25% by default
 MOST_ON_A_GUESS = 1.75  # times data.val_fraction, for groups that only names point to
+BLANK = 0.4  # a val split that shows one class is as bad as one that misses its size by this
 FIRST_GROUPS_TRIED = 30
 STRETCHES_TRIED = 9
 GAP = (3, 30)  # the least and the most unused frames beside a held-out stretch
@@ -127,6 +128,10 @@ class _Pool:
         """How many times too small or too large it is, less one."""
         return max(1, self.least / len(val), len(val) / self.most) - 1 if val else np.inf
 
+    def fault(self, val: set[int]) -> float:
+        is_blank = self.shows[[*val]].any(0).sum() < min(2, np.count_nonzero(self.showing))
+        return self.miss(val) + BLANK * is_blank
+
     def keeps_classes(self, shown_in_val: np.ndarray) -> bool:
         return not ((shown_in_val == self.showing) & (self.showing > 0)).any()
 
@@ -153,9 +158,9 @@ class _Pool:
                 ):
                     val.update(group)
                     shown_in_val += shown[number]
-            if self.miss(val) < self.miss(best):
+            if self.fault(val) < self.fault(best):
                 best = val
-            if self.miss(best) == 0:
+            if self.fault(best) == 0:
                 break
         return best
 
