@@ -236,3 +236,63 @@ def test_a_datasets_own_masks_score_one(tmp_path, masks, suffix, listed):
         )
     assert cli("score", tmp_path / "ids", root, "--json").json["miou"] == 1
     assert "no prediction" in refusal("score", root / "train/masks", root)
+
+
+@pytest.mark.parametrize("other", [(255, 0, 0, 255), (255, 255, 255, 255)])
+def test_black_paint_on_a_clear_canvas_is_a_class(tmp_path, other):
+    make_folders(tmp_path, [blocks([(0, 0, 0, 0), (0, 0, 0, 255), other])] * 3)
+    np.testing.assert_equal(labels_of(tmp_path), [IDS] * 3)
+
+
+def test_a_clear_canvas_beside_black_ones_is_the_same_background(tmp_path):
+    masks = [blocks([(0, 0, 0, alpha), (255, 0, 0, 255)]) for alpha in (0, 255, 255)]
+    np.testing.assert_equal(labels_of(make_folders(tmp_path, masks)), [blocks()] * 3)
+
+
+def test_white_among_colours_is_named_as_a_colour(tmp_path):
+    make_folders(tmp_path, [blocks([(255, 255, 255), (0, 0, 255)])] * 2)
+    assert names(tmp_path) == ["class_ffffff", "class_0000ff"]
+
+
+def cells(numbers):
+    mask = np.zeros((48, 64), np.uint16)
+    for place, number in enumerate(numbers):
+        y, x = 8 * np.array(divmod(place, 8))
+        mask[y : y + 6, x : x + 6] = number
+    return mask
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [[range(1, 4 + n) for n in range(8)], [range(1 + 40 * n, 41 + 40 * n) for n in range(8)]],
+)
+def test_object_numbers_are_asked_about(tmp_path, numbers):
+    make_folders(tmp_path, [*map(cells, numbers)])
+    merged, *apart = printed_fixes(refusal("check", tmp_path))
+    assert names(tmp_path, merged) == ["background", "object"]
+    np.testing.assert_equal(
+        labels_of(tmp_path, **data_overrides([merged])), [cells(own) > 0 for own in numbers]
+    )
+    assert all(len(names(tmp_path, fix)) == 11 for fix in apart)
+
+
+def test_classes_of_one_shape_each_are_no_object_numbers(tmp_path):
+    parts = [[number for number in range(1, 10) if number != missing] for missing in range(8)]
+    assert len(names(make_folders(tmp_path, [*map(cells, parts)]))) == 10
+
+
+@pytest.mark.parametrize("levels", [[(0, 0, 0), (128, 0, 0), (0, 128, 0)], (0, 100, 200)])
+@pytest.mark.parametrize("listed", [["background", "road", "car"], ["background", "road"]])
+def test_the_fix_gives_a_lists_names_to_colours_and_greys(tmp_path, levels, listed):
+    (make_folders(tmp_path, [blocks(levels)] * 2) / "classes.txt").write_text("\n".join(listed))
+    fixes = printed_fixes(" ".join(dataset(tmp_path).messages("error")))
+    assert names(tmp_path, *fixes)[: len(listed)] == listed
+    np.testing.assert_equal(labels_of(tmp_path, **data_overrides(fixes))[0], IDS)
+
+
+def test_a_table_of_colours_is_a_class_list_under_any_name(tmp_path):
+    make_folders(tmp_path, [blocks([(0, 0, 0), (128, 0, 0)])] * 2)
+    (tmp_path / "files.csv").write_text("id,name\n0,000.png\n1,001.png")
+    assert names(tmp_path) == ["background", "class_800000"]
+    (tmp_path / "label_class_dict.csv").write_text("name,r,g,b\nsoil,0,0,0\nroad,128,0,0")
+    assert names(tmp_path) == ["soil", "road"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from braidseg.data.classes import BACKGROUND, NAMES_FOR_NOTHING, class_key, plain_class
 from braidseg.data.listing import MaskClass
-from braidseg.data.masks import TRANSPARENT, WHITE, show_value
+from braidseg.data.masks import TRANSPARENT, WHITE, is_colour, show_value, value_colour
 from braidseg.data.problems import Problem, override
 from braidseg.data.values import Found, show_values
 from braidseg.errors import shortlist
@@ -42,6 +42,7 @@ def unknown_values(
     table: dict[int, int],
     chosen_out: set[int],
     is_strict: bool,
+    are_ids: bool,
 ) -> list[Problem]:
     """Among ids that a list declares, even one stray pixel is an error."""
     unknown = found.values - table.keys()
@@ -51,6 +52,8 @@ def unknown_values(
     known = f"{allowed[0]} to {allowed[-1]}" if is_range else shortlist(map(show_value, allowed), 8)
 
     problems, keeping = [], _keeping(classes, sorted(meant), is_range) if meant else ""
+    if meant and not are_ids:
+        keeping = _matching(classes, meant, found) or keeping
     ignoring = f"Correct the masks, or add {_ignoring([*chosen_out, *strays])}" * is_strict
     for path, histogram in found.histograms if unknown else ():
         refused = ((meant, keeping), (strays, ignoring)) if is_strict else ((meant, keeping),)
@@ -68,6 +71,23 @@ def unknown_values(
             )
             problems.append(Problem.in_file(path, what, "Such pixels are ignored.", "warning"))
     return problems
+
+
+def _matching(classes: list[MaskClass], values: set[int], found: Found) -> str:
+    """An override that gives colours or greys to the names that stand for ids no mask holds."""
+    idle = [c for i, c in enumerate(classes) if c.values == (i,) and i not in found.meant]
+    if not idle:
+        return ""
+    # Red, green, blue: the order of most palettes, and of PASCAL's.
+    order = sorted(values, key=lambda v: value_colour(v)[::-1] if is_colour(v) else (v, v, v))
+    if classes[0] in idle and len(order) < len(idle):
+        idle.pop(0)  # masks without black may have no background
+    given = {entry: replace(entry, values=(v,)) for entry, v in zip(idle, order, strict=False)}
+    rest = [plain_class(value, found.coloured) for value in order[len(idle) :]]
+    return (
+        "The names do not say which value is whose: check each pair, then add "
+        f"{_naming([*(given.get(entry, entry) for entry in classes), *rest])}"
+    )
 
 
 def _keeping(classes: list[MaskClass], values: list[int], is_range: bool) -> str:

@@ -1,10 +1,11 @@
 """Gives names to the values in masks: the user's, the dataset's own, or plain ones."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
 from braidseg.data.listing import Listing, MaskClass
-from braidseg.data.masks import TRANSPARENT, is_colour, parse_value, show_value, value_colour
+from braidseg.data.masks import TRANSPARENT, WHITE, is_colour, parse_value, show_value, value_colour
 from braidseg.data.names import fold
 from braidseg.data.options import Value
 from braidseg.data.problems import Problem, override
@@ -36,7 +37,9 @@ def in_id_order(names: list[str]) -> list[MaskClass]:
     return [MaskClass(name, (i,)) for i, name in enumerate(names)]
 
 
-def plain_class(value: int) -> MaskClass:
+def plain_class(value: int, among_colours: bool = False) -> MaskClass:
+    if among_colours and value in (0, WHITE):
+        return MaskClass("class_" + f"{value:02x}" * 3, (value,))
     colour = value_colour(value) if is_colour(value) else None
     return MaskClass(f"class_{str(show_value(value)).lstrip('#')}", (value,), colour)
 
@@ -57,7 +60,9 @@ def of_folder(listing: Listing, found: Found, reading: Reading) -> Named:
     if listing.classes:
         return listing.classes, []
     things = [
-        MaskClass("foreground", values) if reading.is_binary else plain_class(values[0])
+        MaskClass("foreground", values)
+        if reading.is_binary
+        else plain_class(values[0], found.coloured)
         for values in reading.objects
     ]
     return [MaskClass(BACKGROUND, reading.background)] * bool(reading.background) + things, []
@@ -109,6 +114,8 @@ def _resolve(items: list[Value] | Value, known: list[MaskClass], key: str) -> tu
             return entry.values
     if (value := parse_value(items)) is not None:
         return (value,)
+    if span := re.fullmatch(r"([0-9]{1,6})-([0-9]{1,6})", str(items)):
+        return tuple(range(int(span[1]), int(span[2]) + 1))
     advice = suggest(str(items), (entry.name for entry in known))
     raise UserError(f"data.{key} names {items!r}, which is not a class of this dataset. {advice}")
 

@@ -9,6 +9,7 @@ from braidseg.data import classes as naming
 from braidseg.data.advice import ambiguous_white, unknown_values
 from braidseg.data.listing import Listing, MaskClass, Sample
 from braidseg.data.masks import TRANSPARENT, WHITE, RawMask, look_up, show_value
+from braidseg.data.numbered import ask_if_object_numbers
 from braidseg.data.options import DataOptions
 from braidseg.data.problems import Problem
 from braidseg.data.rules import WHITES, read_values
@@ -46,7 +47,10 @@ class Encoding:
         return look_up(mask.values, dict(enumerate(ids)), IGNORE)
 
     def describe(self) -> str:
-        parts = [f"{show_values(entry.values[:4])} = {entry.name}" for entry in self.classes]
+        parts = [
+            f"{show_values(entry.values[:4])}{'+...' * (len(entry.values) > 4)} = {entry.name}"
+            for entry in self.classes
+        ]
         ignored = f"; ignored: {shortlist(map(show_value, self.ignored))}" if self.ignored else ""
         soft = "; greys go to the nearer of the two" if self.threshold else ""
         return f"Mask values: {shortlist(parts, 12)}{ignored}{soft}"
@@ -73,6 +77,8 @@ def decide(
     ignored = chosen_out | set(listing.ignored)
     reading = read_values(found, ignored)
     classes, problems = naming.of_folder(listing, found, reading)
+    if options.classes is None and not (listing.classes or by_colour or found.coloured):
+        ask_if_object_numbers(facts, found, reading)
     if options.classes is not None:
         classes, problems = naming.chosen(
             options.classes, classes, listing, found, reading, ignored
@@ -101,5 +107,5 @@ def decide(
     )
     is_strict = reading.are_ids and bool(listing.classes or options.classes)
     return encoding, problems + unknown_values(
-        found, classes, encoding.table, chosen_out, is_strict
+        found, classes, encoding.table, chosen_out, is_strict, reading.are_ids
     )

@@ -64,6 +64,13 @@ RULES = (
         lambda found, values: _two({0} | values & CANVAS, {WHITE}, threshold=True),
     ),
     Rule(
+        "black among other colours on a clear canvas",
+        lambda found, values: (
+            values > CANVAS and found.paints_black and not found.are_ids(values - CANVAS - WHITES)
+        ),
+        lambda found, values: Reading((TRANSPARENT,), [(0,), *_each(values).objects]),
+    ),
+    Rule(
         "black and white",
         lambda found, values: bool(values - CANVAS) and values - CANVAS <= WHITES,
         lambda found, values: _two(values & CANVAS, values - CANVAS),

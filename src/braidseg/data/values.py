@@ -75,6 +75,12 @@ class Found:
         is_two_level = self.solid & {0, TRANSPARENT} and self.solid <= {0, WHITE, TRANSPARENT}
         return bool(is_two_level) and len(greys) > 10 and max(greys) == WHITE
 
+    @property
+    def paints_black(self) -> bool:
+        """Black lies on a clear canvas, and is not what other masks have in its place."""
+        on_canvas = set(self.files.get(0, ())).intersection(self.files.get(TRANSPARENT, ()))
+        return 0 in self.solid and 2 * len(on_canvas) > len(self.files[0])
+
     def are_ids(self, values: set[int]) -> bool:
         """Counted, and not spread out to be seen."""
         if not values or self.coloured:

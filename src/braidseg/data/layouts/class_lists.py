@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from braidseg.files import read_json, read_text
 NAME_LISTS = ("classes.txt", "labels.txt", "class_names.txt", "codes.txt", "obj.names")
 UNLABELLED = "__ignore__"  # Labelme lists it first, as id -1
 TABLES = ("_classes.csv", "classes.csv", "class_dict.csv")
+TABLES_TRIED, LARGEST_TABLE = 8, 20_000  # bytes
 ID_COLUMNS = ("pixel value", "value", "id", "index")
 NAME_COLUMNS = ("class", "name", "class name", "label")
 RGB_COLUMNS = (("r", "g", "b"), ("red", "green", "blue"))
@@ -36,6 +38,7 @@ def read_any(files: list[Path]) -> tuple[Path | None, list[MaskClass]]:
         for path in filter(is_list, files)
         if (found := READERS[path.name.lower()](path))
     }
+    lists = lists or _other_colour_table(files)
     first, classes = next(iter(lists.items()), (None, []))
     for path, others in lists.items():
         if set(others) != set(classes):
@@ -43,6 +46,17 @@ def read_any(files: list[Path]) -> tuple[Path | None, list[MaskClass]]:
     return first, classes if any(c.colour for c in classes) else sorted(
         classes, key=lambda c: c.values
     )
+
+
+def _other_colour_table(files: list[Path]) -> dict[Path, list[MaskClass]]:
+    """Under any name, a CSV file is a class list if it gives each name a colour."""
+    tables = [path for path in files if path.suffix.lower() == ".csv"]
+    for path in sorted(tables, key=lambda path: len(path.parts))[:TABLES_TRIED]:
+        with suppress(UserError, OSError, csv.Error):
+            classes = read_table(path) if path.stat().st_size < LARGEST_TABLE else []
+            if classes and all(entry.colour for entry in classes):
+                return {path: classes}
+    return {}
 
 
 def read_names(path: Path) -> list[MaskClass]:
