@@ -104,7 +104,7 @@ def test_two_mask_folders_are_named_with_the_override(tmp_path):
     make_folders(tmp_path, [MASK] * 2)
     for name in ("000", "001"):
         save(1 - MASK, tmp_path / "masks_v2" / f"{name}.png")
-    with pytest.raises(UserError, match=r"masks, masks_v2.*data.masks=masks"):
+    with pytest.raises(UserError, match=r"data.masks=masks or data.masks=masks_v2"):
         dataset(tmp_path)
     np.testing.assert_equal(labels_of(tmp_path, masks="masks_v2")[0], 1 - MASK)
 

@@ -196,3 +196,93 @@ def test_any_affixes_around_any_ids(ids, before, after, mask_before, mask_after)
     }
     matches = Pairing(list(pairs.values()), list(pairs)).matches()
     assert {match.mask: match.photos for match in matches} == {m: [p] for m, p in pairs.items()}
+
+
+def lay_out_some(root, mask, numbers):
+    for n in numbers:
+        save(255 * mask_for(n), root / mask.format(n=n + 1, word=["cat", "dog", "elk"][n % 3]))
+
+
+@pytest.mark.parametrize(
+    ("image", "truth", "other"),
+    [
+        ("images/p{n}.jpg", "masks/p{n}.png", "masks/car/p{n}.png"),
+        ("im/{word}_{n:06}.png", "gt/{word}_road_{n:06}.png", "gt/{word}_lane_{n:06}.png"),
+        ("C{n}/C{n}_im/C{n}.bmp", "C{n}/C{n}_spot/C{n}_spot.bmp", "C{n}/C{n}_roi/C{n}_R1.bmp"),
+        ("01/t{n:03}.tif", "01_GT/TRA/man_track{n:03}.tif", "01_GT/SEG/man_seg{n:03}.tif"),
+    ],
+)
+def test_only_answers_that_work_are_offered(tmp_path, image, truth, other):
+    lay_out_some(lay_out(tmp_path, image, truth, count=9), other, (0, 3, 4, 6))
+    fixes = printed_fixes(refusal("check", tmp_path))
+    assert_paired(tmp_path, 9, masks=fixes[0].partition("=")[2])
+    for fix in fixes:
+        cli("check", tmp_path, fix)
+
+
+@pytest.mark.parametrize("with_two", [1, 4])
+@pytest.mark.parametrize(
+    ("image", "first", "second"),
+    [
+        ("x/a ({n}).png", "x/a ({n})_mask.png", "x/a ({n})_mask_1.png"),
+        ("images/p{n}.jpg", "masks/p{n}.png", "masks/p{n}_1.png"),
+        ("c{n}/images/c{n}.png", "c{n}/masks/{one:x}.png", "c{n}/masks/{other:x}.png"),
+    ],
+)
+def test_a_photos_further_masks_are_more_objects(tmp_path, image, first, second, with_two):
+    for n in range(6):
+        fields = {"n": n, "one": 0xABCDEF * (n + 77), "other": 0xFEDCBA * (n + 99)}
+        save(photo(n), tmp_path / image.format(**fields))
+        save(blocks((0, 255, 0, 0)), tmp_path / first.format(**fields))
+        if n < with_two:
+            save(blocks((0, 0, 0, 255)), tmp_path / second.format(**fields))
+    assert not dataset(tmp_path).problems
+    expected = [blocks((0, 1, 0, n < with_two)) for n in range(6)]
+    np.testing.assert_equal(labels_of(tmp_path), expected)
+
+
+def test_numbered_masks_may_be_classes_or_objects(tmp_path):
+    for n in range(4):
+        save(photo(n), tmp_path / f"images/p{n}.jpg")
+        save(blocks((0, 255, 0, 0)), tmp_path / f"masks/p{n}_m1.png")
+        save(blocks((0, 0, 0, 255)), tmp_path / f"masks/p{n}_m2.png")
+    fixes = printed_fixes(refusal("check", tmp_path))
+    counts = [len(cli("check", tmp_path, fix, "--json").json["classes"]) for fix in fixes]
+    assert counts == [2, 2, 3, 2]
+
+
+@pytest.mark.parametrize("photos", [12, 11])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_masks_that_are_off_by_one_are_refused(tmp_path, photos, shift):
+    for n in range(12):
+        mask = cv2.circle(np.zeros((48, 64), np.uint8), (12 + n * 17 % 40, 24), 9, 1, -1)
+        save(mask, tmp_path / f"masks/{n}.png")
+        if 0 < n + shift <= photos:
+            save(photo(n) // 2 + 120 * mask[..., None], tmp_path / f"images/{n + shift}.png")
+    assert ("different starts" in cli("check", tmp_path, status=shift).err) == bool(shift)
+
+
+def test_splits_without_labels(tmp_path):
+    lay_out(tmp_path / "train", "{n}_sat.jpg", "{n}_mask.png")
+    for n, split in enumerate(("valid", "test"), 20):
+        save(photo(n), tmp_path / f"{split}/{n}_sat.jpg")
+    said = cli("check", tmp_path)
+    assert "5 train, 1 val, 1 test" in said.out and "test images have no labels" in said.out
+    assert "val split that has no masks" in said.err
+
+
+def test_a_lone_test_split_says_how_to_train_on_it(tmp_path):
+    lay_out(tmp_path / "test", "images/{n}.jpg", "masks/{n}.png")
+    assert "rename their folder" in cli("check", tmp_path).err
+    (tmp_path / "test").rename(tmp_path / "all")
+    assert "No problems" in cli("check", tmp_path).out
+
+
+def test_split_lists_may_name_folders_or_nothing(tmp_path):
+    lay_out(tmp_path, "x/clip{scene}/{frame}.jpg", "y/clip{scene}/{frame}.png")
+    for split in ("train", "val"):
+        (tmp_path / f"{split}.txt").touch()
+    assert assert_paired(tmp_path).held_out
+    (tmp_path / "train.txt").write_text("clip0\nclip2\n")
+    (tmp_path / "val.txt").write_text("x/clip1/\n")
+    assert [s.name for s in assert_paired(tmp_path).splits["val"]] == ["x/clip1/0", "x/clip1/1"]

@@ -36,6 +36,8 @@ def check_dataset(data: str, overrides: dict[str, Any], sheet: Path | None) -> d
         return _refusal(None, [Problem.of(error)])
     if dataset.messages("error"):  # a table of a wrong reading would look like an answer
         return _refusal(dataset.layout, dataset.problems)
+    if "train" not in dataset.splits:
+        dataset.problems.append(Problem(dataset.lacks("train"), severity="warning"))
     sheet = sheet or cache_dir("sheets") / f"{json_hash(str(root.resolve()))[:8]}.jpg"
     if drawn := _draw_sheet(dataset):
         with target.write() if target else atomic(sheet) as temporary:

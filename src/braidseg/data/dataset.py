@@ -62,8 +62,13 @@ class Dataset:
         if split not in SPLITS:
             raise UserError(f"There is no split {split!r}. {suggest(split, [*SPLITS, EVERYTHING])}")
         if split not in self.splits:
-            raise UserError(f"{self.root} has no {split} images, only {shortlist(self.splits)}.")
+            raise UserError(self.lacks(split))
         return self.splits[split]
+
+    def lacks(self, split: str) -> str:
+        what = f"{self.root} has no {split} images, only {shortlist(self.splits)}."
+        fix = " To train on those, rename their folder or list, leaving out the split's name."
+        return what + fix * (split == "train")
 
     def labelled(self, split: str) -> list[Sample]:
         samples = [sample for sample in self.samples(split) if sample.mask]
@@ -176,6 +181,9 @@ class Dataset:
         sizes = ", ".join(f"{len(samples)} {split}" for split, samples in self.splits.items())
         sizes += f", and {len(self.unlabelled)} unlabelled" * bool(self.unlabelled)
         lines = [f"{self.root}: {self.layout} layout, {sizes}"]
+        for split, samples in self.splits.items():
+            if not any(sample.mask for sample in samples):
+                lines.append(f"The {split} images have no labels, so they cannot be scored")
         if self.held_out:
             lines.append(f"Val is held out as {self.held_out}")
         if self.photo_range:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -19,6 +19,7 @@ from braidseg.media.images import read_size
 from braidseg.scaling import Size
 
 MAX_COORDINATE = 10**6
+BOXES_LEFT_OUT = "The pixels in those boxes are neither trained on nor scored."
 DRAWING_VERSION = 1  # raise it when the same shapes would give other pixels
 
 
@@ -115,6 +116,28 @@ class Layers:
 
     def fingerprint(self) -> str:
         return json_hash([*map(file_hash, self.paths), self.values])
+
+
+@dataclass(frozen=True)
+class Parts:
+    """One mask in several files, such as one for each object. They keep their values."""
+
+    paths: tuple[Path, ...]
+
+    def read(self) -> RawMask:
+        whole = read_mask(self.paths[0])
+        for path in self.paths[1:]:
+            part = read_mask(path)
+            if part.values.shape != whole.values.shape:
+                what = f"has another size than {self.paths[0]}"
+                raise FileError(path, what, "Make them the same size.")
+            if not np.array_equal(part.palette, whole.palette):  # type: ignore[arg-type]
+                whole, part = RawMask(whole.colours), RawMask(part.colours)
+            whole = replace(whole, values=np.where(read_shape(path), part.values, whole.values))
+        return whole
+
+    def fingerprint(self) -> str:
+        return json_hash([*map(file_hash, self.paths)])
 
 
 def read_shape(path: Path) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from braidseg.data.classes import BACKGROUND, class_key, class_name, in_id_order
-from braidseg.data.drawing import box_polygon, draw_objects
+from braidseg.data.drawing import BOXES_LEFT_OUT, box_polygon, draw_objects
 from braidseg.data.listing import Folder, Listing, Sample
 from braidseg.data.masks import RawMask
 from braidseg.data.names import UNSPLIT, fold, split_named
@@ -159,7 +159,7 @@ def _objects(
     if boxes and boxes == len(document["annotations"]):
         raise UserError(f"{path} holds only boxes. Export polygons or masks for segmentation.")
     if boxes:
-        listing.warn(path, f"has {boxes} objects with only a box", "Those boxes are ignored.")
+        listing.warn(path, f"has {boxes} objects with only a box", BOXES_LEFT_OUT)
     return objects
 
 

@@ -2,18 +2,21 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from braidseg.data.layouts import class_lists, mask_sets, other_tools, split_lists
 from braidseg.data.layouts.pairing import Match, Pairing
 from braidseg.data.layouts.roles import photos_and_masks
+from braidseg.data.layouts.shifted import refuse_if_shifted
 from braidseg.data.listing import Folder, Listing, Sample
 from braidseg.data.names import PHOTO_HINT, hinted
 from braidseg.data.problems import override
 from braidseg.errors import UserError, shortlist
 
 MADE_FROM_LABELS = re.compile(r"vis|viz|visuali[sz]\w+|overla\w+|previews?|blend\w*")
+CHOICES_TRIED, MOST_LISTED = 6, 20
 
 
 def read(folder: Folder) -> Listing | None:
@@ -28,6 +31,48 @@ def read(folder: Folder) -> Listing | None:
 
 def pair_files(folder: Folder) -> Listing | None:
     """Every photo that has one mask, and a problem for every other picture."""
+    try:
+        return _paired(folder)
+    except mask_sets.Rivals as rivals:
+        raise UserError(_question(rivals, folder)) from None
+
+
+def _question(rivals: mask_sets.Rivals, folder: Folder) -> str:
+    """Offers only answers that were tried, and none that reads just a part of what another does."""
+    tried: dict[frozenset[Sample], str] = {}
+    # With a set for each case, the few general choices come last.
+    for choice in dict.fromkeys(rivals.choices[:CHOICES_TRIED] + rivals.choices[-CHOICES_TRIED:]):
+        if samples := _samples_with(choice, folder):
+            tried.setdefault(samples, choice)
+    widest = sorted(tried, key=len, reverse=True)
+    choices = [tried[own] for own in widest if not any(own < other for other in tried)]
+    message = (
+        f"{folder.root} has several sets of files that could hold the masks, such as "
+        f"{shortlist(rivals.examples, 4)}. "
+    )
+    if choices:
+        message += f"Choose one, as in {' or '.join(override('masks', c) for c in choices[:4])}"
+    else:
+        message += "Keep one set, with a mask for every photo, and move the others out"
+    for meaning, counts in (("each is", range(2, MOST_LISTED)), ("together they are", [1])):
+        lists = (names for names in rivals.class_lists if all(names) and len(names) in counts)
+        if names := next((names for names in lists if _samples_with(names, folder)), None):
+            message += f"; if {meaning} one class, add {override('masks', names)}"
+    return message
+
+
+def _samples_with(masks: str | list[str], folder: Folder) -> frozenset[Sample]:
+    """What this `data.masks` would read; nothing if it would be refused."""
+    with suppress(UserError, mask_sets.Rivals, ValueError):  # ValueError: it names no class
+        listing = _paired(
+            replace(folder, options=folder.options.model_copy(update={"masks": masks}))
+        )
+        if listing and not any(problem.severity == "error" for problem in listing.problems):
+            return frozenset(sample for sample in listing.samples if sample.mask)
+    return frozenset()
+
+
+def _paired(folder: Folder) -> Listing | None:
     photos, masks = ([*map(folder.relative, side)] for side in photos_and_masks(folder))
     if not masks or other_tools.BRUSH_MASK.match(masks[0].name):
         return None
@@ -56,9 +101,11 @@ def pair_files(folder: Folder) -> Listing | None:
             listing.error(folder.root / other, what, "Rename or remove one.")
 
     sources = mask_sets.one_for_each(found, folder, listing)
+    refuse_if_shifted(matches, photos, masks, folder)
     used = {pairing.own_folders(photo) for photo in found}
     claimed = {photo for match in matches for photo in match.photos}
     test_has_masks = any(folder.names.split(match.mask) == "test" for match in matches)
+    val_has_masks = any(folder.names.split(path) == "val" for path in (*masks, *claimed))
     for photo in photos:
         path, split = folder.root / photo, folder.names.split(photo)
         if photo in sources:
@@ -70,6 +117,9 @@ def pair_files(folder: Folder) -> Listing | None:
             listing.warn(path, "lies outside the photos that have masks", "It is left out.")
         elif split == "test" and not test_has_masks:
             listing.add(split, Sample(folder.name_of(path), path, None))
+        elif split == "val" and not val_has_masks:
+            fix = "Such photos are left out, and val is held out from train."
+            listing.warn(path, "is in a val split that has no masks", fix)
         else:
             listing.error(path, "has no mask", "Add one with the same name, or remove the photo.")
     matched = {match.mask for match in matches}

@@ -2,23 +2,33 @@
 
 import glob
 from collections import defaultdict
+from dataclasses import dataclass
 from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
 
 from braidseg.data.classes import BACKGROUND, class_key, class_name, in_id_order
-from braidseg.data.drawing import Layers, read_shape
-from braidseg.data.layouts.pairing import Match
+from braidseg.data.drawing import Layers, Parts, read_shape
+from braidseg.data.layouts.pairing import Match, Tag, unnumbered
 from braidseg.data.layouts.roles import chosen_files
 from braidseg.data.listing import Folder, Listing, MaskFile, MaskSource
 from braidseg.data.masks import count_values, read_mask
-from braidseg.data.problems import override
+from braidseg.data.names import fold
 from braidseg.data.shapes import solid_values
-from braidseg.errors import UserError, shortlist
+from braidseg.errors import shortlist
 
 PHOTOS_TRIED = 8
 MOST_OVERLAP = 0.5  # of the smaller shape; a second labeller, or a field of view, has more
+
+
+@dataclass
+class Rivals(Exception):
+    """Several sets of masks, and untried values of `data.masks` that may choose among them."""
+
+    examples: list[Path]
+    choices: list[str]
+    class_lists: list[list[str]]
 
 
 def one_for_each(
@@ -37,12 +47,44 @@ def one_for_each(
             )
             for photo, own in found.items()
         }
+    if folder.options.masks:
+        found = {photo: _outermost(own) for photo, own in found.items()}
+    if _are_parts(found, folder):
+        files = {p: tuple(folder.root / match.mask for match in own) for p, own in found.items()}
+        return {p: Parts(own) if len(own) > 1 else MaskFile(own[0]) for p, own in files.items()}
     _ask_if_rivals(found, folder)
     for photo, own in found.items():
         if len(own) > 1:
             what = f"has several masks: {shortlist(folder.root / match.mask for match in own)}"
             listing.error(folder.root / photo, what, "Merge them, or keep one.")
     return {p: MaskFile(folder.root / own[0].mask) for p, own in found.items() if len(own) == 1}
+
+
+def _outermost(own: list[Match]) -> list[Match]:
+    """To choose `masks` is not to choose what `masks/car` has for the same photo."""
+    parents = {match.mask.parent for match in own}
+    return [match for match in own if parents.isdisjoint(match.mask.parent.parents)]
+
+
+def _are_parts(found: dict[Path, list[Match]], folder: Folder) -> bool:
+    """`a_mask` and `a_mask_1`, which mark different objects.
+
+    Without the first, or if every photo has the same numbers, a number may be a class.
+    """
+    first, *others = {frozenset(match.source[1] for match in own) for own in found.values()}
+    if len(first) > 1 and not others:
+        return False
+    several = [own for own in found.values() if len(own) > 1]
+    for own in several:
+        tags = {match.source[1] for match in own}
+        plain = min(tags, key=lambda tag: len(tag[1]))
+        if len({match.mask.parent for match in own}) > 1 or any(
+            plain not in (tag, unnumbered(tag)) for tag in tags
+        ):
+            return False
+        if len({fold(match.mask.stem) for match in own}) < len(own):
+            return False
+    return bool(several) and not _overlap(several, folder)
 
 
 def folders_named(path: Path, kinds: tuple[str, ...], folder: Folder) -> str:
@@ -111,20 +153,27 @@ def _ask_if_rivals(found: dict[Path, list[Match]], folder: Folder) -> None:
         rivals = [source for source in rivals if 4 * len(masks[source]) >= len(found)]
     if len(rivals) < 2:
         return
-    names = [
-        (by_folder and folders_named(masks[source][0], source[0], folder))
-        or _pattern(masks[source])
-        for source in rivals
+    in_folders = [folders_named(masks[source][0], source[0], folder) for source in rivals]
+    by_tag: dict[Tag, list[Path]] = defaultdict(list)
+    for source in rivals:
+        by_tag[source[1]] += masks[source]
+    choices = [
+        *(in_folders if by_folder else ()),
+        *(name.rpartition("/")[2] for name in in_folders if by_folder),
+        *map(_pattern, by_tag.values()),
+        *("*" + "*".join(map(glob.escape, (*before, *after))) + "*" for before, after in by_tag),
     ]
-    names = list(dict.fromkeys(names))
-    choices = " or ".join(override("masks", name) for name in names[:3])
-    message = (
-        f"{folder.root} has several {'folders' if by_folder else 'sets of files'} that could hold "
-        f"the masks: {shortlist(names, 8)}. Choose one, as in {choices}"
+    examples = [masks[source][0] for source in rivals]
+    lists = [
+        list(dict.fromkeys(in_folders)),
+        [_pattern(masks[source]) for source in rivals],
+        [_pattern(files) for files in by_tag.values()] * (len(by_tag) > 1),
+    ]
+    raise Rivals(
+        examples,
+        [choice for choice in dict.fromkeys(choices) if choice.strip("*")],
+        sorted(lists, key=len) if _are_one_class_each(examples[:PHOTOS_TRIED], folder) else [],
     )
-    if _are_one_class_each([masks[source][0] for source in rivals], folder):
-        message += f"; if each is one class, add {override('masks', names)}"
-    raise UserError(message)
 
 
 def _pattern(files: list[Path]) -> str:

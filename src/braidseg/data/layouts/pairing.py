@@ -61,7 +61,19 @@ class Pairing:
         sources = defaultdict(list)
         for mask in self.masks:
             sources[self.own_folders(mask)].append(mask)
-        return [match for masks in sources.values() for match in self._match_all(masks)]
+        by_name = [match for masks in sources.values() for match in self._match_all(masks)]
+        return by_name or list(self._by_place())
+
+    def _by_place(self) -> Iterator[Match]:
+        """Where each photo has a folder to itself, its masks there may have any names."""
+        photos: dict[Tokens, list[Path]] = defaultdict(list)
+        for places in self.by_whole.values():
+            for place, found in places.items():
+                photos[place] += found
+        if len(photos) > 1 and all(len(found) == 1 for found in photos.values()):
+            for mask in self.masks:
+                if own := photos.get(self._place(mask)):
+                    yield Match(mask, own, (self.own_folders(mask), ((), ())))
 
     def _match_all(self, masks: list[Path]) -> Iterator[Match]:
         """A name may fit in several ways. The way that fits the most masks is the true one."""
@@ -75,7 +87,10 @@ class Pairing:
             best = max(
                 found, key=lambda option: (votes[option.tag], option.is_whole, option.length)
             )
-            is_plain = best.is_whole and not any(map(str.isdigit, sum(best.tag, ())))
+            # `a_mask_1` is a further mask of `a`, unless photos too have names that long.
+            is_further = best.is_whole and best.length + 1 not in self.lengths[0]
+            tag = unnumbered(best.tag) if is_further and votes[unnumbered(best.tag)] else best.tag
+            is_plain = best.is_whole and not any(map(str.isdigit, sum(tag, ())))
             if is_plain or votes[best.tag] >= min(LEAST_VOTES, len(masks) * 0.6):
                 yield Match(mask, _closest(mask, best.photos), (self.own_folders(mask), best.tag))
 
@@ -120,6 +135,11 @@ class Pairing:
             if set(other) <= set(place) or set(place) <= set(other)
             for photo in photos
         ]
+
+
+def unnumbered(tag: Tag) -> Tag:
+    before, after = tag
+    return before, after[:-1] if after and after[-1].isdigit() else after
 
 
 def _cores(photos: list[Path]) -> Iterator[tuple[Path, Tokens]]:

@@ -1,4 +1,4 @@
-"""train.txt, val.txt and test.txt beside a folder of images: one image a line."""
+"""train.txt, val.txt and test.txt beside a folder of images: one image or folder a line."""
 
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
@@ -14,7 +14,9 @@ def apply(files: list[Path], listing: Listing) -> None:
     lists = {
         p: split for p in files if p.suffix.lower() == ".txt" and (split := split_named(p.stem))
     }
-    if not lists or set(listing.splits) != {UNSPLIT}:
+    if set(listing.splits) != {UNSPLIT}:
+        return
+    if not (lists := {path: split for path, split in lists.items() if read_lines(path)}):
         return
     listed_in: dict[Sample, Path] = {}
     for path, split in lists.items():
@@ -32,10 +34,11 @@ def apply(files: list[Path], listing: Listing) -> None:
 
 
 def listed(path: Path, samples: list[Sample], listing: Listing) -> list[Sample]:
-    by_ending = defaultdict(list)
+    by_ending, by_folder = defaultdict(list), defaultdict(list)
     for sample in samples:
         for ending in _endings(sample.name):
             by_ending[ending].append(sample)
+            by_folder[ending[:-1]].append(sample)
     members, unknown = [], []
     for line in read_lines(path):
         first = line.replace(",", " ").partition(" ")[0]  # the mask's path may follow
@@ -43,6 +46,8 @@ def listed(path: Path, samples: list[Sample], listing: Listing) -> list[Sample]:
         found = next((by_ending[e] for n in names for e in _endings(n) if e in by_ending), [])
         if len(found) == 1:
             members += found
+        elif inside := by_folder.get(_endings(f"{line}/*")[0][:-1]):
+            members += inside
         else:
             unknown.append(line)
     if unknown:

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from braidseg.data.classes import BACKGROUND, class_key, class_name, in_id_order
-from braidseg.data.drawing import Blank, box_polygon, draw_objects
+from braidseg.data.drawing import BOXES_LEFT_OUT, Blank, box_polygon, draw_objects
 from braidseg.data.layouts import class_lists, folders, split_lists
 from braidseg.data.layouts.pairing import Pairing
 from braidseg.data.layouts.roles import chosen_files
@@ -144,7 +144,7 @@ def _with_polygons(folder: Folder, texts: list[Path], names: dict[int, str]) -> 
     if boxed and not polygons:
         raise UserError(f"{boxed[0].parent} holds only boxes. Export polygons for segmentation.")
     for path in boxed:
-        listing.warn(path, "has objects with only a box", "Those boxes are ignored.")
+        listing.warn(path, "has objects with only a box", BOXES_LEFT_OUT)
 
     names = names or {c.values[0]: c.name for c in class_lists.read_any(folder.files)[1]}
     names = names or {number: f"class_{number}" for number in sorted(numbers)}
