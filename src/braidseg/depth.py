@@ -12,6 +12,7 @@ FULL_RANGE: PhotoRange = (0, 65535)
 TAIL = 0.1  # per cent of the pixels at each end, which hot and dead ones do not fill
 NO_DATA = -9999  # maps mark their gaps with this, or lower
 SAMPLED_SIDE = 1000
+LEAST_INSIDE = 0.05  # of the span of a photo's levels
 
 
 def levels_used(pixels: np.ndarray) -> PhotoRange | None:
@@ -37,6 +38,12 @@ def common_range(used: Sequence[PhotoRange]) -> PhotoRange:
     if 0 <= low < high - 2**15 and high <= FULL_RANGE[1]:
         return FULL_RANGE
     return low, high if high > low else low + 1
+
+
+def lies_outside(used: PhotoRange, photo_range: PhotoRange) -> bool:
+    """Whether a photo with these levels comes out all black or all white, or nearly."""
+    low, high = np.clip(used, *photo_range)
+    return bool(high - low < LEAST_INSIDE * (used[1] - used[0]))
 
 
 def to_bytes(pixels: np.ndarray, photo_range: PhotoRange | None) -> np.ndarray:

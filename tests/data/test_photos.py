@@ -70,6 +70,11 @@ def test_the_range_stays_with_the_model(tmp_path):
     )
     assert cool_mask.mean() < 0.02 and (warm_mask == (photo(9)[..., 0] > 128)).mean() > 0.85
     raw = cv2.imread(str(tmp_path / "warm.png"), cv2.IMREAD_UNCHANGED)
+    save(raw // 16, tmp_path / "other.png")
+    photos = [tmp_path / f"{name}.png" for name in ("cool", "other", "warm")]
+    said = cli("predict", tmp_path / "model.onnx", *photos, "--out", tmp_path / "o").err
+    (line,) = (line for line in said.splitlines() if "outside the model's" in line)
+    assert "other.png" in line and "likewise" not in line
     np.testing.assert_equal(braidseg.load(tmp_path / "model.onnx")(np.dstack([raw] * 3)), warm_mask)
 
 

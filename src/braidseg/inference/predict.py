@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
+from braidseg.depth import levels_used, lies_outside
 from braidseg.errors import UserError, first_line, say, shortlist
 from braidseg.inference.loading import load_segmenter
 from braidseg.inference.matte import blur, soft_alpha
@@ -127,7 +128,9 @@ class Predictor:
         return pictures
 
     def _photos(self, inputs: list[Input]) -> None:
+        photo_range = self.segmenter.spec.photo_range
         partly_read: list[str] = []
+        outside: list[str] = []
 
         def decoded() -> Iterator[tuple[Input, np.ndarray]]:
             for item in tqdm(inputs, "Photos", disable=None if inputs else True):
@@ -136,7 +139,13 @@ class Predictor:
                     raster = read_raster(Path(str(item.source)))
                     if raster.unused:
                         partly_read.append(f"{item} {raster.unused}")
-                    rgb = raster.rgb(self.segmenter.spec.photo_range)
+                    used = levels_used(raster.pixels)
+                    if photo_range and used and lies_outside(used, photo_range):
+                        outside.append(
+                            "{} has the levels {:g} to {:g}, outside the model's {:g} to {:g}, so "
+                            "it is segmented as a blank picture".format(item, *used, *photo_range)
+                        )
+                    rgb = raster.rgb(photo_range)
                     del raster
                     yield item, rgb
 
@@ -152,9 +161,8 @@ class Predictor:
                     job = submit(write, item, rgb, self._segment(rgb, None))
                     if rgb.size > 3 * OVERLAP_PIXELS:
                         job.result()
-        if partly_read:
-            others = f", and {len(partly_read) - 1} more photos likewise" * (len(partly_read) > 1)
-            say(f"{partly_read[0]}{others}.")
+        for first, *others in filter(None, (partly_read, outside)):
+            say(first + f", and {len(others)} more photos likewise" * bool(others) + ".")
 
     def _video(self, item: Input) -> None:
         self.results.claim(item)
