@@ -294,7 +294,6 @@ def test_an_argument_that_is_a_class_arrives_as_one_also_when_reopened(root):
     assert isinstance(network[1], nn.Tanh)
 
 
-@pytest.mark.xfail(reason="saving compares only the weights' shapes")
 def test_a_network_that_would_reopen_as_another_is_not_saved(root):
     module = SegmentationModule(Activated(3, nn.Tanh), "abc")
     module.adopt(data_of(root))

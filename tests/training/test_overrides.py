@@ -338,8 +338,6 @@ def test_a_mistake_is_one_line_and_leaves_no_run(data, tmp_path, words):
     base = TINY if words in MISTAKES else [*QUICK, "pretrained=false"]
     message = refusal("train", *data, *base, *words.split())
     assert (MISTAKES | OF_NETWORKS)[words] in message.splitlines()[-1]
-    if list(tmp_path.glob("runs/*")) and words.startswith(("logger._", "trainer.max_time")):
-        pytest.xfail("the rehearsal builds neither the Trainer nor the loggers")
     assert not list(tmp_path.glob("runs/*"))
 
 

@@ -1,10 +1,13 @@
 """Trains a job with a Lightning Trainer, from its checkpoint if it has one."""
 
+import inspect
 import logging
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +30,7 @@ from braidseg.runs.migration import checkpoint_from_format_1
 from braidseg.runs.progress import HISTORY_EVERY, Progress, Recorder
 from braidseg.runs.signals import DeferredSignals
 from braidseg.spec import IMAGENET, ModelSpec
+from braidseg.targets import call, prepared
 from braidseg.training.module import SegmentationModule
 from braidseg.training.previews import Previews
 
@@ -37,7 +41,10 @@ def rehearse(job: Job, dataset: Dataset) -> None:
     module.adopt(data)
     assert module.make_scheduler is not None
     module.make_scheduler(module.build_optimiser())
-    build_callbacks(job)
+    with tempfile.TemporaryDirectory() as scratch, _quietly():
+        _trainer(job, Path(scratch), build_callbacks(job), logger=False)
+    for key, config in job.logger.others.items():  # building one may start a run on a server
+        call(partial(inspect.signature(prepared(config, key, save_dir="")).bind), key)
     data.stream[0]
 
 
