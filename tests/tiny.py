@@ -45,3 +45,11 @@ class Faulty(Tiny):
         if os.environ.get("SIGNAL_AT_STEP") == str(step):
             os.kill(os.getpid(), int(os.environ["SIGNAL"]))
         return logits * float("nan") if step > self.nan_after else logits
+
+
+class Pretrained(Tiny):
+    pretrained = True
+
+    @property
+    def encoder(self):
+        return self[0]

@@ -1,6 +1,7 @@
 """Runs that the release of format 1 really left unfinished, made here from its commit."""
 
 import io
+import json
 import os
 import shutil
 import subprocess
@@ -9,7 +10,18 @@ import tarfile
 import pandas
 import pytest
 import torch
-from support import QUICK, REPOSITORY, blocks, cli, info, make_folders, python, runs_in
+from support import (
+    QUICK,
+    REPOSITORY,
+    blocks,
+    cli,
+    info,
+    make_folders,
+    python,
+    refusal,
+    runs_in,
+    save,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -64,3 +76,20 @@ def test_it_goes_on_as_the_release_would_have(released, tmp_path, choices):
     pandas.testing.assert_frame_equal(*(pandas.read_csv(r / "history.csv") for r in (run, theirs)))
     last = [torch.load(folder / "last.ckpt")["weights"] for folder in (run, theirs)]
     torch.testing.assert_close(*last, rtol=0, atol=0)
+
+
+def test_it_keeps_the_masks_and_the_split_that_the_release_chose(released, tmp_path):
+    """Today such a folder prompts a question, and its own val split is found."""
+    for first, part in ((0, "set_train"), (8, "set_val")):
+        root = make_folders(tmp_path / "set" / part, [blocks()] * 8, first=first)
+        for mask in (root / "masks").iterdir():
+            save(blocks((0, 1, 1)), root / "expert" / mask.name)
+    words = ["data=custom", f"data.root={tmp_path}/set", *QUICK, "model=baseline"]
+    python("-c", STOPPING, "train", *words, f"out={tmp_path}/runs", env=released, status=143)
+    (run,) = runs_in(tmp_path / "runs")
+    assert "data.masks" in refusal("check", tmp_path / "set")
+    fingerprint = info(run)["data_fingerprint"]
+    assert "continuing from step 5" in cli("resume", run).err
+    assert (info(run)["state"], info(run)["data_fingerprint"]) == ("finished", fingerprint)
+    scored = pandas.read_csv(run / "per_image.csv")
+    assert len(scored) == len(json.loads((run / "split.json").read_text())["val"]) < 8

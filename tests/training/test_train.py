@@ -216,3 +216,16 @@ def test_a_run_is_finished_even_if_it_cannot_be_timed_or_exported(tmp_path, smal
     (run,) = runs_in(tmp_path / "runs")
     assert info(run)["state"] == "finished" and "finished already" in cli(*words).err
     assert "Tiny" in cli("report", run).out
+
+
+def test_a_callback_sees_each_validation_even_at_every_step(tmp_path, small):
+    stop = "{_target_:pytorch_lightning.callbacks.EarlyStopping,monitor:val/loss,patience:2,min_delta:9}"
+    run = train(tmp_path / "runs", *small, *TINY, "recipe.val_every=1", f"callbacks.stop={stop}")
+    assert (info(run)["stopped_by"], info(run)["step"]) == ("callback", 3)
+
+
+def test_a_network_that_declares_its_encoder_pretrained_gets_the_encoders_rate(tmp_path, small):
+    run = train(tmp_path / "runs", *small, *QUICK, "model._target_=tiny.Pretrained")
+    groups = torch.load(run / "last.ckpt")["optimizer_states"][0]["param_groups"]
+    rates = {group["name"].partition("_")[0]: group["initial_lr"] for group in groups}
+    assert rates == {"rest": 0.006, "encoder": 0.006 / 4}

@@ -85,13 +85,15 @@ def dataset(summary: dict[str, Any], as_json: bool) -> None:
     if splits := summary["splits"]:
         print(summary["description"], end="\n\n")
         rows = [[name] for name in summary["classes"]]
-        for split in splits.values():
+        labelled = {name: split for name, split in splits.items() if any(split["pixels"])}
+        for split in labelled.values():
             for row, pixels, images in zip(
                 rows, split["pixels"], split["images_with"], strict=True
             ):
                 row += [f"{pixels:,} ({pixels / max(1, sum(split['pixels'])):.1%})", str(images)]
         table(
-            ["Class", *(f"{name} {unit}" for name in splits for unit in ("pixels", "images"))], rows
+            ["Class", *(f"{name} {unit}" for name in labelled for unit in ("pixels", "images"))],
+            rows,
         )
         for name, split in splits.items():
             sizes = (f"{size} ({count})" for size, count in split["sizes"].items())

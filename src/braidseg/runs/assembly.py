@@ -76,7 +76,8 @@ def build_data(job: Job, dataset: Dataset) -> SegmentationDataModule:
 
 
 def build_module(job: Job, dataset: Dataset, network: nn.Module) -> SegmentationModule:
-    recipe, has_learnt = job.recipe, is_pretrained(job.model) or bool(job.init)
+    recipe = job.recipe
+    has_learnt = bool(is_pretrained(job.model) or job.init or getattr(network, "pretrained", False))
     steps, warmup, lr = recipe.total_steps, recipe.warmup, None
     if isinstance(recipe.schedule, str):
         scheduler = partial(build_scheduler, steps=steps, decay=recipe.schedule, warmup=warmup)

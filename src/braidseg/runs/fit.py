@@ -165,6 +165,7 @@ def _trainer(
             max_epochs=1,
             max_steps=steps,
             val_check_interval=job.recipe.steps_between_validations * job.accumulation,
+            check_val_every_n_epoch=None,  # or callbacks would take an interval of 1 for an epoch
             num_sanity_val_steps=0,
             default_root_dir=folder,
         )

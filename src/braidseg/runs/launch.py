@@ -132,9 +132,10 @@ def resume(path: Path, data_root: str | None, trust_code: bool) -> None:
     )
     if identity.data_fingerprint != info["data_fingerprint"] or not same_footage:
         changed = dataset.root if same_footage else job.data.unlabelled
+        misread = ", or version 0.1.0 misread it" * (info["format_version"] == 1)
         raise UserError(
-            f"The data in {changed} has changed since {path} began. Restore it, or repeat "
-            "the train command, which starts a new run."
+            f"The data in {changed} has changed since {path} began{misread}. Restore it, or "
+            "repeat the train command, which starts a new run."
         )
     if lost := [key for key in info["settings"] if key.startswith(GIVEN_CALLBACKS)]:
         raise UserError(

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from braidseg.data.classes import BACKGROUND
-from braidseg.data.dataset import Dataset
+from braidseg.data.dataset import Dataset, SplitRecord
+from braidseg.data.layouts.folders import WhichMasks
 from braidseg.depth import FULL_RANGE
 from braidseg.errors import UserError
 from braidseg.run_folder import RunFolder
@@ -22,13 +22,26 @@ def open_recorded(run: RunFolder, data: Data) -> Dataset:
         # every value and of every line in a list.
         data = data.model_copy(update={"photo_range": FULL_RANGE})
     recorded = [info["reading"]] if "reading" in info else _implied(info["classes"])
-    readings: list[dict[str, Any]] = [{}, *recorded]
-    for reading in readings:
-        with suppress(UserError):
-            dataset = _renamed(open_data(data.model_copy(update=reading), record), info["classes"])
-            if dataset.fingerprint() == info["data_fingerprint"]:
-                return dataset
+    for dataset in _candidates(data, [{}, *recorded], record):
+        if (named := _renamed(dataset, info["classes"])).fingerprint() == info["data_fingerprint"]:
+            return named
     return open_data(data, record)
+
+
+def _candidates(
+    data: Data, readings: list[dict[str, Any]], record: SplitRecord
+) -> Iterator[Dataset]:
+    """The run may have taken one of several sets of masks, or missed the folder's own splits."""
+    for reading in readings:
+        try:
+            yield (dataset := open_data(data.model_copy(update=reading), record))
+            yield dataset.with_split(record)
+        except WhichMasks as question:
+            for choice in question.choices if not data.masks else ():
+                yield from _candidates(data.model_copy(update={"masks": choice}), readings, record)
+            return
+        except UserError:
+            continue
 
 
 def _implied(names: list[str]) -> Iterator[dict[str, Any]]:
@@ -40,9 +53,9 @@ def _implied(names: list[str]) -> Iterator[dict[str, Any]]:
 
 
 def _renamed(dataset: Dataset, names: list[str]) -> Dataset:
-    """A list's `_background_` kept its underscores."""
+    """Names change nothing that is learnt, so the run keeps its own."""
     if len(names) != len(dataset.labels):
         return dataset
     classes = zip(dataset.encoding.classes, names, strict=True)
-    renamed = tuple(replace(c, name=n) if n.strip("_") == c.name else c for c, n in classes)
+    renamed = tuple(replace(one, name=name) for one, name in classes)
     return replace(dataset, encoding=replace(dataset.encoding, classes=renamed))

@@ -168,11 +168,6 @@ class SegmentationModule(LightningModule):
         config = scheduler if isinstance(scheduler, dict) else {"scheduler": scheduler, **timing}
         return {"optimizer": optimiser, "lr_scheduler": config}
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        if isinstance(batch, list | tuple):
-            raise UserError('Have the dataset give a dict: {"image": image, "mask": mask}.')
-        return batch
-
     def on_train_start(self) -> None:
         norms = (
             m for m in self.network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
@@ -187,7 +182,7 @@ class SegmentationModule(LightningModule):
             norm.training = bool(norm.weight.requires_grad)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        image, position = batch["image"], self.trainer.fit_loop.total_batch_idx
+        image, position = _image_in(batch), self.trainer.fit_loop.total_batch_idx
         self.input_size = self.input_size or InputSize(*image.shape[2:])
         teacher = batch.get("teacher_probabilities")
         losses = self.loss(self._output(image), batch["mask"], position, teacher)
@@ -213,7 +208,7 @@ class SegmentationModule(LightningModule):
         """Scores at the masks' own size, and returns the labels at that size."""
         if not batch:
             return None
-        image, mask = batch["image"], batch["mask"]
+        image, mask = _image_in(batch), batch["mask"]
         output = self._output(image)
         # As in training, the loss is at the network's scale: a large photo's logits would not fit.
         target = shrink_target(mask, image.shape[2], image.shape[3], 0)
@@ -249,8 +244,9 @@ class SegmentationModule(LightningModule):
 
     def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """Class ids, uint8 (N, H, W), at the batch's `size` if it gives one."""
-        height, width = map(int, batch.get("size", batch["image"].shape[2:]))
-        return _labels(self._output(batch["image"]).logits, (height, width))
+        image = _image_in(batch)
+        height, width = map(int, batch.get("size", image.shape[2:]))
+        return _labels(self._output(image).logits, (height, width))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["format_version"] = FORMAT_VERSION
@@ -293,6 +289,12 @@ class SegmentationModule(LightningModule):
         spec = self.spec()
         if self.global_rank == 0:
             save_model(self.network, spec, Path(path))
+
+
+def _image_in(batch: Batch) -> Tensor:
+    if isinstance(batch, list | tuple):
+        raise UserError('Have the dataset give a dict: {"image": image, "mask": mask}.')
+    return batch["image"]
 
 
 def _from_checkpoint(architecture: dict[str, Any], num_classes: int) -> nn.Module:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,14 @@ MADE_FROM_LABELS = re.compile(r"vis|viz|visuali[sz]\w+|overla\w+|previews?|blend
 CHOICES_TRIED, MOST_LISTED = 6, 20
 
 
+class WhichMasks(UserError):
+    """Several sets of files could be the masks. Each of `choices` is a `data.masks` that works."""
+
+    def __init__(self, message: str, choices: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.choices = choices
+
+
 def read(folder: Folder) -> Listing | None:
     if listing := pair_files(folder):
         if listing.layout == "folders":
@@ -34,10 +43,10 @@ def pair_files(folder: Folder) -> Listing | None:
     try:
         return _paired(folder)
     except mask_sets.Rivals as rivals:
-        raise UserError(_question(rivals, folder)) from None
+        raise _question(rivals, folder) from None
 
 
-def _question(rivals: mask_sets.Rivals, folder: Folder) -> str:
+def _question(rivals: mask_sets.Rivals, folder: Folder) -> WhichMasks:
     """Offers only answers that were tried, and none that reads just a part of what another does."""
     tried: dict[frozenset[Sample], str] = {}
     # With a set for each case, the few general choices come last.
@@ -58,7 +67,7 @@ def _question(rivals: mask_sets.Rivals, folder: Folder) -> str:
         lists = (names for names in rivals.class_lists if all(names) and len(names) in counts)
         if names := next((names for names in lists if _samples_with(names, folder)), None):
             message += f"; if {meaning} one class, add {override('masks', names)}"
-    return message
+    return WhichMasks(message, choices)
 
 
 def _samples_with(masks: str | list[str], folder: Folder) -> frozenset[Sample]:
