@@ -219,7 +219,8 @@ def test_a_run_is_finished_even_if_it_cannot_be_timed_or_exported(tmp_path, smal
 
 
 def test_a_callback_sees_each_validation_even_at_every_step(tmp_path, small):
-    stop = "{_target_:pytorch_lightning.callbacks.EarlyStopping,monitor:val/loss,patience:2,min_delta:9}"
+    stop = "{_target_:pytorch_lightning.callbacks.EarlyStopping,"
+    stop += "monitor:val/loss,patience:2,min_delta:9}"
     run = train(tmp_path / "runs", *small, *TINY, "recipe.val_every=1", f"callbacks.stop={stop}")
     assert (info(run)["stopped_by"], info(run)["step"]) == ("callback", 3)
 
