@@ -63,9 +63,9 @@ def train(context: typer.Context) -> None:
 @app.command()
 def resume(run: Path, data: MovedData = None, trust_code: Trust = False) -> None:
     """Continue a run from its last checkpoint."""
-    from braidseg.runs import launch
+    from braidseg.runs.resume import resume
 
-    launch.resume(run, data, trust_code)
+    resume(run, data, trust_code)
 
 
 @app.command()

@@ -13,8 +13,9 @@ from braidseg.data.dataset import Dataset
 from braidseg.errors import UserError
 from braidseg.files import file_hash, json_hash
 from braidseg.inference.loading import model_file
-from braidseg.runs.code_hash import code_hash, files_hash
+from braidseg.runs.code_hash import code_hash
 from braidseg.runs.config import Job
+from braidseg.runs.source_hash import files_hash
 from braidseg.targets import TARGET, resolve, targets_in
 
 # The code between a dataset and the chosen weights, but for the network's own. The data's readers
