@@ -30,13 +30,14 @@ finally:
 
 
 def write_pair(folder: Path, seed: int, megapixels: float) -> None:
-    """Patches of one colour for each class."""
+    """Patches of one colour for each class. A mask of colours takes more memory than one of ids."""
     size = [round(side * math.sqrt(megapixels * 1e6 / 12)) for side in (4, 3)]
     colours = np.random.default_rng(0).integers(256, size=(CLASSES, 3), dtype=np.uint8)
     cells = np.random.default_rng(seed).integers(CLASSES, size=(9, 12), dtype=np.uint8)
-    for name, pixels in {f"images/{seed}.jpg": colours[cells], f"masks/{seed}.png": cells}.items():
+    pixels = cv2.resize(colours[cells], size, interpolation=cv2.INTER_NEAREST)
+    for name in (f"images/{seed}.jpg", f"masks/{seed}.png"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        cv2.imwrite(str(folder / name), cv2.resize(pixels, size, interpolation=cv2.INTER_NEAREST))
+        cv2.imwrite(str(folder / name), pixels)
 
 
 def commands(scratch: Path, megapixels: float) -> Iterator[tuple[str, list[object]]]:

@@ -199,7 +199,7 @@ def test_one_class_may_not_pay_for_int8_unless_it_is_tiny(tmp_path, stripe, pass
     truth[:, : round(stripe * truth.shape[1])] = 0
     worse = truth.copy()
     worse[:4][truth[:4] == 0] = 1
-    data = dataset(make_folders(tmp_path, [truth] * 2))
+    data = dataset(make_folders(tmp_path, [truth] * 2), classes=[f"c{n}" for n in range(41)])
     run, exported = mock.Mock(return_value=truth), mock.Mock(return_value=worse)
     exported.backend.precision = "int8"
     with (

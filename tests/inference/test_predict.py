@@ -106,7 +106,8 @@ def test_any_failure_costs_one_input_and_one_line(tmp_path, predict, monkeypatch
 
     def fails_on_narrow_pictures(*arguments):
         result = real(*arguments)
-        if any(getattr(value, "shape", None) == (48, 40, 3) for value in (result, *arguments)):
+        values = (getattr(result, "pixels", result), *arguments)
+        if any(getattr(value, "shape", None) == (48, 40, 3) for value in values):
             raise RuntimeError("out of luck\nand more")
         return result
 

@@ -5,6 +5,8 @@ import os
 import platform
 from functools import cache
 
+from PIL import Image
+
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -45,6 +47,7 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 2**25)  # keeping larger ones too fragments the heap
         libc.mallopt(M_TRIM_THRESHOLD, 2**30)
+        Image.core.set_block_size(2**26)  # so that a huge picture's blocks are not among those kept
 
 
 def release_freed_memory() -> None:
