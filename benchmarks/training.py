@@ -22,16 +22,23 @@ from braidseg.labels import IGNORE
 from braidseg.run_folder import RunFolder
 from braidseg.runs.assembly import build_data, build_module, new_network
 from braidseg.runs.config import open_data, parse_job
+from braidseg.runs.migration import config_from_format_1
 
 WARM_UP, STEPS = 2, 8
 
 
 def main(run: Path) -> None:
     keep_freed_memory()
-    job = parse_job(RunFolder.open(run).config())
+    folder = RunFolder.open(run)
+    config = folder.config()
+    job = parse_job(
+        config_from_format_1(config) if folder.info()["format_version"] == 1 else config
+    )
     dataset = open_data(job.data)
     module = build_module(job, dataset, new_network(job, dataset))
-    optimiser, batches = module.build_optimiser(), iter(build_data(job, dataset).train_dataloader())
+    data = build_data(job, dataset)
+    data.batches_per_epoch = WARM_UP + STEPS  # the run itself may be shorter
+    optimiser, batches = module.build_optimiser(), iter(data.train_dataloader())
     plain = new_network(job, dataset)
     sgd = torch.optim.SGD(plain.parameters(), 0.01, momentum=0.9)
 
