@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from braidseg.evaluation.scores import Confusion, miou
-from braidseg.inference.smoothing import follow
+from braidseg.inference.motion import follow
 
 
 def temporal_consistency(video: Iterable[tuple[np.ndarray, np.ndarray]], num_classes: int) -> float:
@@ -20,5 +20,6 @@ def temporal_consistency(video: Iterable[tuple[np.ndarray, np.ndarray]], num_cla
     for (last_grey, last_labels), (grey, labels) in pairwise(greys):
         # Not the smoother's own flow, whose mistakes would count in its favour.
         flow = cv2.calcOpticalFlowFarneback(grey, last_grey, None, 0.5, 4, 21, 3, 5, 1.1, 0)
+        flow /= grey.shape[::-1]
         confusion.add(follow(last_labels, flow, cv2.INTER_NEAREST), labels)
     return miou(confusion.counts)

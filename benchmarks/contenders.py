@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from braidseg.export.int8 import quantise
 from braidseg.inference.benchmark import PAPER_SIZE, Contender, made_up_frame
-from braidseg.inference.convert import quantise, to_onnx
+from braidseg.inference.convert import to_onnx
 from braidseg.inference.loading import from_onnx
 from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.torch_backend import FromBytes

@@ -71,7 +71,7 @@ def stepper(root: Path):
     def step(number: int) -> float:
         began, batch = time.perf_counter(), next(batches)
         optimiser.zero_grad()
-        module.loss(module._output(batch["image"]), batch["mask"], number)["loss"].backward()
+        module.loss(module._output(batch), batch["mask"], number)["loss"].backward()
         optimiser.step()
         return time.perf_counter() - began
 

@@ -51,7 +51,7 @@ def main(run: Path) -> None:
 
         optimiser.zero_grad()
         with torch.autocast("cpu", torch.bfloat16, enabled=has_bf16("cpu")):
-            loss = module.loss(module._output(image), target, step)["loss"]
+            loss = module.loss(module._output({"image": image}), target, step)["loss"]
         loss.backward()
         optimiser.step()
         stepped = time.perf_counter()

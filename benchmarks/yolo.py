@@ -46,10 +46,9 @@ class LabelsInTheGraph(OpenVinoBackend):
         model = file.to_model(fixed=True)
         del model.graph.output[1]
         super().__init__(model.SerializeToString(), file.quantised)
-        self.request = self._compile(file.spec.input_size.size)
 
     def run(self, rgb: np.ndarray) -> np.ndarray:
-        return self.request.infer([rgb[None]], share_outputs=True)[0][0]
+        return self.infer(rgb[None])[0]
 
     def to_labels(self, logits: np.ndarray, size: Size) -> np.ndarray:
         assert size_of(logits) == size

@@ -25,6 +25,14 @@ from braidseg.data.options import DataOptions
 REPOSITORY = Path(__file__).parents[1]
 QUICK = ["recipe.steps=6", "recipe.val_every=3", "recipe.crop=[32,32]", "recipe.batch_size=4"]
 TINY = ["model._target_=tiny.Tiny", *QUICK]
+SMALL_STRANDS = {"backbone": "test_efficientnet", "slow": "test_vit3", "tokens": 12, "width": 16}
+TWO_STRANDS = [
+    *("model=braid_m", "pretrained=false", *QUICK),
+    *(f"model.{key}={value}" for key, value in SMALL_STRANDS.items()),
+]
+# What makes each named network quick to test.
+SMALLER = {"aspp_resnet": {"backbone": "resnet18"}, "smp": {"backbone": "test_resnet"}}
+SMALLER |= {f"braid_{size}": {"slow": "test_vit3", "tokens": 20} for size in ("m", "l", "teacher")}
 
 
 @dataclass

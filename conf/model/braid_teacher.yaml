@@ -1,5 +1,5 @@
-_target_: braidseg.models.Braid
-backbone: ${either:${backbone},vit_small_patch14_dinov2.lvd142m}
+_target_: braidseg.models.TwoStrands
+backbone: ${either:${backbone},mobilenetv4_conv_small.e2400_r224_in1k}
 pretrained: ${pretrained}
-width: 96
-detail: true # a ViT has it anyway; this keeps it under another backbone
+slow: vit_base_patch14_dinov2.lvd142m
+tokens: 884

@@ -1,11 +1,11 @@
 name: fast
-steps: null # null: enough to see each training pixel about 20 times
+steps: null # null: enough to see each training pixel about 20 times, or 4 with a slow strand
 batch_size: 8 # over all devices
 optimiser: muon # muon, adamw, adam, sgd, or a _target_
 schedule: poly # poly or cosine, after the warm-up, or a _target_
 lr: 0.006
 backbone_lr: 0.25 # a pretrained backbone's share of lr
-frozen_levels: 2 # of a pretrained encoder, from 1/4 on; a ViT is one level
+frozen_levels: null # of a pretrained encoder, from 1/4 on; null is 2, or 3 beside a slow strand
 weight_decay: 0.05 # never on BatchNorm or biases
 warmup: 50 # steps, but at most a tenth of the run
 

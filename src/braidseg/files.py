@@ -77,7 +77,7 @@ def json_hash(value: Any) -> str:
 
 def cache_dir(name: str) -> Path:
     """A folder for things that can be made again, private to this user."""
-    root = _cache_root()
+    root = cache_root()
     try:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         (root / name).mkdir(exist_ok=True)
@@ -89,18 +89,18 @@ def cache_dir(name: str) -> Path:
 def explain_failure(error: UserError | OSError) -> str:
     """Its message. If a file of the cache was the cause, that says how to move the cache."""
     file = error.filename if isinstance(error, OSError) else None
-    if file and Path(str(file)).is_relative_to(_cache_root()):
+    if file and Path(str(file)).is_relative_to(cache_root()):
         return _unusable_cache(error)
     return str(error)
 
 
-def _cache_root() -> Path:
+def cache_root() -> Path:
     return Path(os.environ.get("BRAIDSEG_CACHE") or user_cache_path("braidseg")).absolute()
 
 
 def _unusable_cache(error: Exception) -> str:
     return (
-        f"The cache in {_cache_root()} cannot be used: {first_line(error)}. "
+        f"The cache in {cache_root()} cannot be used: {first_line(error)}. "
         "Set BRAIDSEG_CACHE to a folder that you can write to."
     )
 

@@ -14,7 +14,7 @@ TARGET, PARTIAL = "_target_", "_partial_"
 OWN = {
     f"braidseg.models.{name}"
     for name in (
-        *("AsppResNet", "BiSeNetV2", "Braid", "Smp"),
+        *("AsppResNet", "BiSeNetV2", "Braid", "Smp", "TwoStrands"),
         *("AlignedFusion", "SumFusion", "ContextEmbedding", "GlobalContext"),
     )
 }

@@ -69,7 +69,8 @@ def test_validation_shares_hold_each_image_once(tmp_path, images, processes):
     make_folders(tmp_path / "train", [blocks()], first=9)
     make_folders(tmp_path / "val", [blocks()] * images)
     opened = dataset(tmp_path)
-    whole = WholeImages(opened, opened.labelled("val"), InputSize(48, 64))
+    stream = TrainingStream(opened, Augmentation(InputSize(48, 64), (32, 32), [1], False, 0), 0)
+    whole = WholeImages(stream, opened.labelled("val"))
     shares = [[whole[i] for i in EvenShares(whole, rank, processes)] for rank in range(processes)]
     assert len({len(share) for share in shares}) == 1
     seen = [item["image"].numpy().tobytes() for share in shares for item in share if item]

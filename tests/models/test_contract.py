@@ -1,9 +1,11 @@
 """What every network must do."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
-from support import photo
+from support import SMALLER, photo
 
 from braidseg.inference.convert import to_onnx
 from braidseg.inference.loading import from_onnx
@@ -13,16 +15,16 @@ from braidseg.labels import LabelSet
 from braidseg.models.build import build_network
 from braidseg.models.parts import normalisation_of
 from braidseg.models.weights import load_network, save_weights
-from braidseg.runs.catalogue import model_names, named_architecture
+from braidseg.runs.catalogue import architecture_for, model_names
 from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec
-
-SMALLER = {"aspp_resnet": "resnet18", "braid_teacher": "test_vit3", "smp": "test_resnet"}
 
 
 @pytest.fixture(params=model_names())
 def model(request):
-    architecture = named_architecture(request.param, SMALLER.get(request.param))
+    architecture = architecture_for(
+        request.param, SMALLER.get(request.param, {}) | {"pretrained": False}
+    )
     torch.manual_seed(0)
     network = build_network(architecture, 5, trust_code=False)
     for name, parameter in network.named_parameters():
@@ -37,7 +39,10 @@ def test_any_size_gives_labels_of_that_size(model):
     for size in [(513, 513), (427, 640), (17, 33)]:
         logits = backend.run(photo(0, size))
         assert backend.to_labels(logits, size).shape == size
-        assert logits.shape in [(-(-size[0] // s), -(-size[1] // s), 5) for s in (1, 4, 8)]
+        seen = size
+        if zoom := getattr(model[0], "zoom", None):
+            seen = [16 * math.ceil(side * zoom / 16) for side in size]
+        assert logits.shape in [(-(-seen[0] // s), -(-seen[1] // s), 5) for s in (1, 4, 8)]
 
 
 @pytest.mark.parametrize("batch", [1, 2, 4])
@@ -46,7 +51,10 @@ def test_every_parameter_gets_a_gradient(model, batch):
     output = network(torch.randn(batch, 3, 65, 49))
     sum(logits.square().mean() for logits in (output.logits, *output.boosters)).backward()
     for name, parameter in network.named_parameters():
-        assert parameter.grad.isfinite().all() and parameter.grad.any(), name
+        if name.startswith("slow."):
+            assert parameter.grad is None, name
+        else:
+            assert parameter.grad.isfinite().all() and parameter.grad.any(), name
 
 
 def test_it_trains_under_autocast(model):

@@ -5,7 +5,7 @@ import pytest
 import timm
 import torch
 from safetensors.torch import load_file, save_file
-from support import QUICK, blocks, make_folders, photo, train
+from support import QUICK, SMALLER, blocks, make_folders, photo, train
 
 import braidseg
 from braidseg.models import parts
@@ -16,7 +16,6 @@ from braidseg.spec import IMAGENET, read_spec
 from braidseg.training.sync_batch_norm import SyncBatchNorms
 
 HALVES = "test_efficientnet_gn.r160_in1k"  # timm gives it a mean and a deviation of 0.5
-SMALLER = {"aspp_resnet": "resnet18", "braid_teacher": "test_vit3", "smp": "test_resnet"}
 
 
 def weights_file(folder, name):
@@ -45,7 +44,7 @@ def test_a_model_normalises_as_its_encoder_was_pretrained(tmp_path, small):
 
 @pytest.mark.parametrize("name", model_names())
 def test_the_declared_classifiers_are_the_layers_that_give_logits(name):
-    network = braidseg.create_model(name, 5, backbone=SMALLER.get(name), pretrained=False)
+    network = braidseg.create_model(name, 5, pretrained=False, **SMALLER.get(name, {}))
     declared = parts.classifiers_of(network, 5)
     traced = parts.classifiers_of(torch.nn.Sequential(network), 5)  # which declares nothing
     assert declared and set(declared) == set(traced)

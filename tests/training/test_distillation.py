@@ -4,31 +4,37 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 from scipy.stats import entropy
 from support import (
+    SMALL_STRANDS,
     TINY,
     assert_same_training,
     blocks,
+    cli,
     dataset,
     info,
     make_folders,
     photo,
     refusal,
+    runs_in,
     save,
     train,
     write_clip,
 )
 
 import braidseg
-from braidseg.data import teacher
-from braidseg.data.crops import TrainingStream, under_crop
+from braidseg.data import sizes, teacher
+from braidseg.data.crops import TrainingStream, coarse, under_crop
 from braidseg.data.transforms import Augmentation
 from braidseg.data.unlabelled import with_unlabelled
 from braidseg.media.images import read_rgb
 from braidseg.models import Output
+from braidseg.runs import own_teacher
+from braidseg.runs.catalogue import architecture_for
 from braidseg.scaling import InputSize
 from braidseg.training.losses import SegmentationLoss
 
@@ -48,7 +54,7 @@ def test_the_teachers_answers_move_with_the_image(rows, columns, cells, seed):
     size = 4 * rows, 4 * columns
     rgb = np.dstack([*ramps(*size), np.zeros(size, np.uint8)])
     crop = augmentation(size, (4 * cells, 4 * cells))(rgb, np.zeros(size, np.uint8), [seed], True)
-    taught = under_crop(ramps(2 * rows, 2 * columns), crop.origins).numpy()
+    taught = under_crop(ramps(2 * rows, 2 * columns), coarse(crop.origins)).numpy()
     shown = crop.rgb.reshape(cells, 4, cells, 4, 3).mean((1, 3)).transpose(2, 0, 1)[:2]
     inside = crop.labels.reshape(cells, 4, cells, 4).max((1, 3)) == 0
     assert inside.any() and not taught[:, ~inside].any()
@@ -124,6 +130,23 @@ def test_a_student_learns_from_unlabelled_photos_what_its_labels_do_not_show(
     assert pd.read_csv(taught / "history.csv")["teacher_loss"].gt(0).all()
 
 
+def test_without_a_teacher_a_sweep_trains_one_first(small, tmp_path, monkeypatch):
+    stand_in = architecture_for("braid_teacher", SMALL_STRANDS | {"pretrained": False})
+    monkeypatch.setattr(own_teacher, "named_architecture", lambda *_, **__: stand_in)
+    monkeypatch.setattr(sizes.View, "steps", lambda *_: 4)
+    save(photo(50), tmp_path / "more/0.jpg")
+    words = ["train", "-m", *TINY, *small, f"data.unlabelled={tmp_path}/more", f"out={tmp_path}/r"]
+    assert "unknown" in refusal(*words, "model.unknown=1") and not runs_in(tmp_path / "r")
+
+    cli(*words, "seed=0,1")
+    *students, taught_by = runs_in(tmp_path / "r")
+    assert len(students) == 2 and info(taught_by)["name"] == "braid_teacher"
+    for student in students:
+        assert yaml.safe_load((student / "config.yaml").read_text())["teacher"] == str(taught_by)
+        assert pd.read_csv(student / "history.csv")["teacher_loss"].gt(0).all()
+    assert cli(*words, "seed=0").err.count("is finished already") == 2
+
+
 def test_the_teacher_is_asked_once(toy_run, tmp_path, monkeypatch):
     first = train(tmp_path / "first", *TINY, f"teacher={toy_run}")
     monkeypatch.delattr(teacher, "load_segmenter")
@@ -145,7 +168,6 @@ def test_classes_are_matched_by_name(toy, toy_run):
 
 def test_unsuitable_teachers_are_refused(toy, toy_run, small, tmp_path):
     out = f"out={tmp_path}/runs"
-    assert "needs a teacher" in refusal("train", *TINY, f"data.unlabelled={toy}", out)
     assert "same classes" in refusal("train", *TINY, *small, f"teacher={toy_run}", out)
     taught = ["train", *TINY, f"teacher={toy_run}", out]
     assert "no photos or videos" in refusal(*taught, f"data.unlabelled={toy}/val")

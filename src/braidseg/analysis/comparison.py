@@ -15,7 +15,7 @@ T = TypeVar("T")
 SPLITS = ("train", "val", "test")
 ORDER = (
     *("baseline", "plus_aux", "plus_aafm", "literal_aafm", "plus_cgm", "full", "aspp_resnet"),
-    *("braid_n", "braid_s", "braid_teacher"),
+    *("braid_n", "braid_s", "braid_m", "braid_l", "braid_teacher"),
 )
 
 

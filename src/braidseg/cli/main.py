@@ -46,7 +46,7 @@ def train(context: typer.Context) -> None:
 
     \b
     model=       baseline, plus_aux, plus_aafm, plus_cgm, full, literal_aafm,
-                 aspp_resnet, braid_n, braid_s, braid_teacher, smp
+                 aspp_resnet, braid_n, braid_s, braid_m, braid_l, braid_teacher, smp
     data=        toy, camvid, cityscapes, voc, custom
     recipe=      fast, bisenetv2, multipath, multipath_camvid, aspp
     logger=      none, wandb, tensorboard, [wandb,tensorboard]

@@ -10,13 +10,15 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils import data
 
+from braidseg.cache import mark_used
 from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
 from braidseg.data.transforms import Augmentation
 from braidseg.labels import IGNORE
-from braidseg.scaling import InputSize, resize_rgb, size_of
+from braidseg.models.two_strands import ViewSize
+from braidseg.scaling import resize_rgb, size_of
 
-TEACHER_STRIDE = 4
+ORIGINS_STRIDE = 4
 
 
 @lru_cache(maxsize=4)
@@ -40,6 +42,7 @@ class TrainingStream(data.Dataset):
         self.augment = augment
         self.seed = seed
         self.teacher_files: dict[Sample, Path] = {}
+        self.view_size: ViewSize | None = None  # of the slow strand, if the network has one
 
     def __len__(self) -> int:
         """One pass: it shows each labelled image once."""
@@ -47,17 +50,27 @@ class TrainingStream(data.Dataset):
 
     def __getitem__(self, position: int) -> dict[str, Tensor]:
         sample = self.sample_at(position)
-        least_side = self.augment.least_side(self.dataset.facts[sample].size)
+        size = self.dataset.facts[sample].size
+        view_size = self.view_size and self.view_size(*self.augment.input_size.for_image(*size))
+        least_side = max(self.augment.least_side(size), min(view_size or [0]))
         rgb = self.dataset.read_photo(sample, least_side)
         if sample.mask:
             labels = self.dataset.read_labels(sample)
         else:
+            mark_used(sample.image)
             labels = np.full(size_of(rgb), IGNORE, np.uint8)
-        crop = self.augment(rgb, labels, [self.seed, 1, position], bool(self.teacher_files))
+        with_origins = bool(self.teacher_files or view_size)
+        crop = self.augment(rgb, labels, [self.seed, 1, position], with_origins)
         item = {"image": _planes(crop.rgb), "mask": torch.from_numpy(crop.labels)}
-        if crop.origins is not None:
+        if crop.origins is None:
+            return item
+        origins = coarse(crop.origins)
+        if self.teacher_files:
+            mark_used(self.teacher_files[sample])
             whole = np.load(self.teacher_files[sample])["probabilities"]
-            item["teacher_probabilities"] = under_crop(whole, crop.origins)
+            item["teacher_probabilities"] = under_crop(whole, origins)
+        if view_size:
+            item |= {"views": torch.tensor(resize_rgb(rgb, view_size)), "origins": origins}
         return item
 
     def sample_at(self, position: int) -> Sample:
@@ -70,10 +83,13 @@ class TrainingStream(data.Dataset):
         return pool[_shuffled(self.seed, epoch, len(pool))[place]]
 
 
-def under_crop(probabilities: np.ndarray, origins: np.ndarray) -> Tensor:
+def coarse(origins: np.ndarray) -> Tensor:
+    return F.avg_pool2d(_planes(origins), ORIGINS_STRIDE, ceil_mode=True)
+
+
+def under_crop(probabilities: np.ndarray, origins: Tensor) -> Tensor:
     """A whole picture's, in 255ths, cut as the crop was: (classes, h, w), zero on its padding."""
-    cells = F.avg_pool2d(_planes(origins), TEACHER_STRIDE, ceil_mode=True)
-    grid, whole = cells.permute(1, 2, 0)[None], torch.from_numpy(probabilities)[None].float()
+    grid, whole = origins.permute(1, 2, 0)[None], torch.from_numpy(probabilities)[None].float()
     cut = F.grid_sample(whole, grid, padding_mode="border", align_corners=False)[0]
     return cut * (grid.abs().amax(3) <= 1) / 255
 
@@ -81,8 +97,9 @@ def under_crop(probabilities: np.ndarray, origins: np.ndarray) -> Tensor:
 class WholeImages(data.Dataset):
     """Batches of one scaled image, with its full-size mask. Past the last, they are empty."""
 
-    def __init__(self, dataset: Dataset, samples: list[Sample], input_size: InputSize) -> None:
-        self.dataset, self.samples, self.input_size = dataset, samples, input_size
+    def __init__(self, stream: TrainingStream, samples: list[Sample]) -> None:
+        self.dataset, self.samples = stream.dataset, samples
+        self.input_size, self.view_size = stream.augment.input_size, stream.view_size
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -94,6 +111,8 @@ class WholeImages(data.Dataset):
         size = tuple(self.dataset.facts[sample].size)
         scaled = resize_rgb(self.dataset.read_photo(sample), self.input_size.for_image(*size))
         batch = {"image": _planes(scaled)[None], "name": sample.name, "size": size}
+        if self.view_size:
+            batch["views"] = [torch.tensor(resize_rgb(scaled, self.view_size(*size_of(scaled))))]
         if sample.mask:
             batch["mask"] = torch.from_numpy(self.dataset.read_labels(sample))[None]
         return batch

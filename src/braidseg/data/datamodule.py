@@ -36,6 +36,8 @@ class SegmentationDataModule(LightningDataModule):
     A batch is a dict. `image` is uint8 (N, 3, H, W), and `mask` uint8 (N, H, W) with 255 to
     ignore. Training batches are random crops. The others hold one whole image, scaled, with its
     `name`, its original `size` and its mask at that size. `predict` takes test, or else val.
+    For a network with a slow strand, `views` lists the whole pictures, small, and `origins` says
+    where in them each crop lies.
 
     Args:
         root: The folder, or "toy".
@@ -126,6 +128,9 @@ class SegmentationDataModule(LightningDataModule):
                 drawn = set(map(self.stream.sample_at, range(crops)))
             self.stream.teacher_files = teacher_probabilities(self.teacher, self.dataset, drawn)
 
+    def teardown(self, stage: str) -> None:
+        self.stream.view_size = None  # the next network may have another
+
     def train_dataloader(self) -> DataLoader:
         rank, processes = self._process()
         if self.batch_size % processes:
@@ -146,7 +151,7 @@ class SegmentationDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader:
         samples = self.dataset.splits.get("test") or self.dataset.splits["val"]
-        images = WholeImages(self.dataset, samples, self.input_size)
+        images = WholeImages(self.stream, samples)
         return DataLoader(images, collate_fn=_only_item, **self._loading())
 
     def state_dict(self) -> dict[str, Any]:
@@ -156,7 +161,7 @@ class SegmentationDataModule(LightningDataModule):
         self.position.crops = state_dict["crops"]
 
     def _scored(self, split: str) -> DataLoader:
-        images = WholeImages(self.dataset, self.dataset.labelled(split), self.input_size)
+        images = WholeImages(self.stream, self.dataset.labelled(split))
         sampler = EvenShares(images, *self._process())
         return DataLoader(images, sampler=sampler, collate_fn=_only_item, **self._loading())
 

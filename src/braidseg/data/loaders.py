@@ -76,10 +76,13 @@ class CropLoader(DataLoader):
         self.position.crops = state["crops"]
 
 
-def _collated(items: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+def _collated(items: list[dict[str, torch.Tensor]]) -> dict[str, Any]:
     """Images stay channels-last in memory, as they were decoded and as networks want them."""
+    views = [item.pop("views") for item in items if "views" in item]  # their shapes may differ
     batch = default_collate([item | {"image": item["image"].permute(1, 2, 0)} for item in items])
-    return batch | {"image": batch["image"].permute(0, 3, 1, 2)}
+    return (
+        batch | {"image": batch["image"].permute(0, 3, 1, 2)} | ({"views": views} if views else {})
+    )
 
 
 class EvenShares(DistributedSampler):

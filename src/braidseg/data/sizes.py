@@ -14,6 +14,8 @@ CUSTOM_PIXELS = 512 * 512  # a user's larger photos are scaled down to this area
 LEAST_WIDTH = 2  # pixels, of a class's lines once they are scaled
 MOST_PIXELS = 4096 * 4096  # however thin they are
 PASSES = 20  # over every training pixel
+# What a network with a slow strand needs: its features know much, and see beyond the crop.
+TWO_STRAND_PASSES, TWO_STRAND_CROP = 4, 5 / 8
 LEAST_STEPS, MOST_STEPS = 300, 40_000
 
 
@@ -26,9 +28,13 @@ class View:
     crop: Size
     flip: bool
     pixels: float  # of one image, for counting steps
+    has_slow_strand: bool
 
     def steps(self, images: int, batch_size: int) -> int:
-        needed = PASSES * images * self.pixels / (batch_size * math.prod(self.crop))
+        one_pass = images * self.pixels / (batch_size * math.prod(self.crop))
+        needed = PASSES * one_pass
+        if self.has_slow_strand:
+            needed = LEAST_STEPS + TWO_STRAND_PASSES * one_pass
         return int(np.clip(round(needed, -2), LEAST_STEPS, MOST_STEPS))
 
 
@@ -39,6 +45,7 @@ def choose_view(
     stretch: Size | None,
     crop: Size | None,
     flip: bool | None,
+    has_slow_strand: bool = False,
 ) -> View:
     """Fills in what is None. Only a user's own images are scaled down."""
     plain = size or _typical_size(dataset, CUSTOM_PIXELS if is_custom else math.inf)
@@ -47,15 +54,15 @@ def choose_view(
         if (size := _typical_size(dataset, max(needed, CUSTOM_PIXELS))) != plain:
             say(f"Images are scaled to {size[0]}x{size[1]}: less would thin {name} too far.")
     size, seen = size or plain, stretch or plain
-    side = max(64, min(min(seen), max(256, min(seen) // 2)) // 32 * 32)
+    side = int(max(256, min(seen) // 2) * (TWO_STRAND_CROP if has_slow_strand else 1))
+    side = max(64, min(min(seen), side) // 32 * 32)
     if flip is None:
         spaced = re.sub("(?=[A-Z][a-z])", " ", " ".join(dataset.labels.names))
         flip = not {"left", "right"} & set(re.findall("[a-z]+", spaced.lower()))
     # Lines that call for a larger size grow longer with its side, not with its area.
     pixels = math.prod(seen) * size[0] / plain[0]
-    return View(
-        size, InputSize(*(stretch or size), bool(stretch)), crop or (side, side), flip, pixels
-    )
+    input_size = InputSize(*(stretch or size), bool(stretch))
+    return View(size, input_size, crop or (side, side), flip, pixels, has_slow_strand)
 
 
 def _typical_size(dataset: Dataset, most_pixels: float = math.inf) -> Size:

@@ -7,6 +7,7 @@ from filelock import FileLock
 from scipy.special import softmax
 from tqdm import tqdm
 
+from braidseg.cache import TEACHERS, Room, mark_used
 from braidseg.data.classes import class_key
 from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
@@ -58,11 +59,12 @@ def teacher_probabilities(
 ) -> dict[Sample, Path]:
     """Each file holds bytes (classes, h, w), in 255ths. Most are zero, so they compress well."""
     names = dataset.labels.names
-    folder = cache_dir("teachers") / json_hash(
+    folder = cache_dir(TEACHERS) / json_hash(
         [file_hash(model_file(teacher)), names, TEMPERATURE, dataset.photo_range, CACHE_VERSION]
     )
     files = {sample: folder / f"{dataset.facts[sample].image_hash}.npz" for sample in samples}
     with FileLock(folder.with_suffix(".lock")):  # one process asks, and the others wait for it
+        mark_used(next(iter(files.values())))
         if missing := [sample for sample, path in files.items() if not path.exists()]:
             say(f"Asking the teacher about {len(missing)} pictures, once")
             segmenter = load_segmenter(teacher, None, trust_code=False)
@@ -72,4 +74,6 @@ def teacher_probabilities(
                 soft = (255 * softmax(logits / TEMPERATURE, 0)).round().astype(np.uint8)
                 with atomic(files[sample]) as temporary:
                     np.savez_compressed(temporary, probabilities=soft)
+                mark_used(files[sample])
+            Room().make()
     return files

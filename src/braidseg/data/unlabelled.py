@@ -8,6 +8,7 @@ from filelock import FileLock
 from PIL import Image
 from tqdm import tqdm
 
+from braidseg.cache import FRAMES, Room, mark_used
 from braidseg.data.copies import Look, copies_among
 from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
@@ -73,9 +74,10 @@ def _footage(source: Path, dataset_root: Path) -> list[Path]:
 
 def _frames(video: Path) -> list[Path]:
     """Training draws frames in any order, so they are decoded once, into the cache."""
-    folder = cache_dir("frames") / file_hash(video)
+    folder = cache_dir(FRAMES) / file_hash(video)
     index = folder / "index.json"
     with FileLock(folder.with_suffix(".lock")):
+        mark_used(index)
         if not index.exists() or not all((folder / name).exists() for name in read_json(index)):
             names: dict[int, str] = {}
             for frame in tqdm(read_frames(video), video.name, frame_count(video), disable=None):
@@ -84,4 +86,5 @@ def _frames(video: Path) -> list[Path]:
                     with atomic(folder / names[slot]) as temporary:
                         Image.fromarray(frame.rgb).save(temporary, quality=95)
             write_json(index, list(names.values()))
+            Room().make()
         return [folder / name for name in read_json(index)]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from braidseg.errors import require
 from braidseg.inference.hardware import usable_cores
 from braidseg.inference.upsample import to_labels
-from braidseg.scaling import Size, size_of
+from braidseg.scaling import Size
 
 COMPILED_SIZES = 4
 STEADY = 32  # images of one size in a row: a video, which repays a network compiled for it
 
 Key = TypeVar("Key")
+Shapes = tuple[tuple[int, ...], ...]  # of a network's inputs
 
 
 def recently_used(compiled: dict[Key, Any], size: Key, make: Callable[[Key], Any]) -> Any:
@@ -42,7 +44,43 @@ class Backend(ABC):
         return to_labels(self.to_numpy(logits), size)
 
 
-class OnnxRuntimeBackend(Backend):
+class Runtime(Backend):
+    """Runs an ONNX network, whose first input is the image."""
+
+    @abstractmethod
+    def infer(self, *inputs: np.ndarray) -> np.ndarray:
+        """With the network's own axes. The next call may overwrite the result."""
+
+    def run(self, rgb: np.ndarray) -> np.ndarray:
+        return _channels_last(self.infer(rgb[None]))
+
+
+class TwoStrandBackend(Backend):
+    """A network in two parts, of which the slow one may run in another thread."""
+
+    def __init__(self, slow: Runtime, fast: Runtime) -> None:
+        self.slow, self.fast = slow, fast
+        self.name, self.precision = fast.name, fast.precision
+        self.threads, self.device = fast.threads, fast.device
+        self._slow_in_use = Lock()
+
+    def context(self, rgb: np.ndarray) -> np.ndarray:
+        with self._slow_in_use:  # a photo may be segmented between two frames of a stream
+            return self.slow.run(rgb)
+
+    def logits(self, rgb: np.ndarray, context: np.ndarray) -> np.ndarray:
+        planes = np.ascontiguousarray(context.transpose(2, 0, 1))
+        return _channels_last(self.fast.infer(rgb[None], planes[None]))
+
+    def run(self, rgb: np.ndarray) -> np.ndarray:
+        return self.logits(rgb, self.context(rgb))
+
+
+def _channels_last(batch: np.ndarray) -> np.ndarray:
+    return batch[0].transpose(1, 2, 0).copy()
+
+
+class OnnxRuntimeBackend(Runtime):
     name = "onnxruntime"
 
     def __init__(self, network: bytes, quantised: bool) -> None:
@@ -57,13 +95,13 @@ class OnnxRuntimeBackend(Backend):
         self.session = onnxruntime.InferenceSession(network, options, providers)
         self.device = "cuda" if "CUDAExecutionProvider" in self.session.get_providers() else "cpu"
         self.precision = "int8" if quantised else "float32"
-        self.input = self.session.get_inputs()[0].name
+        self.inputs = [given.name for given in self.session.get_inputs()]
 
-    def run(self, rgb: np.ndarray) -> np.ndarray:
-        return self.session.run(None, {self.input: rgb[None]})[0][0].transpose(1, 2, 0)
+    def infer(self, *inputs: np.ndarray) -> np.ndarray:
+        return self.session.run(None, dict(zip(self.inputs, inputs, strict=True)))[0]
 
 
-class OpenVinoBackend(Backend):
+class OpenVinoBackend(Runtime):
     """Compiled for one size it is a little quicker, but compiling costs as much as many images.
 
     So only the first size and steady ones get their own. The rest share one that takes any size.
@@ -82,30 +120,31 @@ class OpenVinoBackend(Backend):
         self.precision = (
             "int8" if quantised else {"f32": "float32", "f16": "float16"}.get(kind, kind)
         )
-        self._requests: dict[Size, Any] = {}
+        self._requests: dict[Shapes, Any] = {}
         self._any_size: Any = None
-        self._last_size, self._in_a_row = (0, 0), 0
+        self._last_shapes: Shapes = ()
+        self._in_a_row = 0
 
-    def _request(self, size: Size) -> Any:
-        self._in_a_row = self._in_a_row + 1 if size == self._last_size else 1
-        self._last_size = size
-        if size in self._requests or not self._requests or self._in_a_row >= STEADY:
-            return recently_used(self._requests, size, self._compile)
-        self._any_size = self._any_size or self._compile((-1, -1))
+    def _request(self, shapes: Shapes) -> Any:
+        self._in_a_row = self._in_a_row + 1 if shapes == self._last_shapes else 1
+        self._last_shapes = shapes
+        if shapes in self._requests or not self._requests or self._in_a_row >= STEADY:
+            return recently_used(self._requests, shapes, self._compile)
+        self._any_size = self._any_size or self._compile(((1, -1, -1, 3),))
         return self._any_size
 
-    def _compile(self, size: Size) -> Any:
+    def _compile(self, shapes: Shapes) -> Any:
         model = self.model.clone()
-        model.reshape([1, *size, 3])
+        model.reshape({index: list(shape) for index, shape in enumerate(shapes)})
         # Pinned threads could not move away from a core that is busy with video.
         settings = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
         compiled = self.core.compile_model(model, "CPU", settings)
         self.threads = compiled.get_property("INFERENCE_NUM_THREADS")
         return compiled.create_infer_request()
 
-    def run(self, rgb: np.ndarray) -> np.ndarray:
-        outputs = self._request(size_of(rgb)).infer([rgb[None]], share_outputs=True)
-        return outputs[0][0].transpose(1, 2, 0).copy()
+    def infer(self, *inputs: np.ndarray) -> np.ndarray:
+        request = self._request(tuple(given.shape for given in inputs))
+        return request.infer(list(inputs), share_outputs=True)[0]
 
 
 def onnxruntime_has_cuda() -> bool:

@@ -8,7 +8,12 @@ from typing import Any
 
 from braidseg.errors import UserError, say, suggest
 from braidseg.files import atomic, bytes_hash, cache_dir, file_hash, json_hash
-from braidseg.inference.backends import OnnxRuntimeBackend, OpenVinoBackend, onnxruntime_has_cuda
+from braidseg.inference.backends import (
+    OnnxRuntimeBackend,
+    OpenVinoBackend,
+    TwoStrandBackend,
+    onnxruntime_has_cuda,
+)
 from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.segmenter import Segmenter
 from braidseg.run_folder import RunFolder
@@ -65,7 +70,8 @@ def _has_gpu() -> bool:
 def from_onnx(file: OnnxFile, backend: str | None) -> Segmenter:
     is_openvino = choose_backend(backend, has_network=False) == "openvino"
     runtime = OpenVinoBackend if is_openvino else OnnxRuntimeBackend
-    return Segmenter(runtime(file.network.SerializeToString(), file.quantised), file.spec)
+    parts = [runtime(part.SerializeToString(), file.quantised) for part in file.parts()]
+    return Segmenter(TwoStrandBackend(*parts) if len(parts) > 1 else parts[0], file.spec)
 
 
 def deploy(network: Any, spec: ModelSpec, backend: str | None) -> tuple[Segmenter, OnnxFile | None]:

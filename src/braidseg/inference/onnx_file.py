@@ -17,6 +17,7 @@ from braidseg.spec import ModelSpec
 
 OPSET = 18  # TensorRT has been reported to compute GridSample wrongly at 20
 NETWORK_INPUT, NETWORK_OUTPUT = "scaled", "logits"
+CONTEXT = "context"  # all that a slow strand hands to the fast one
 LAYER_TYPES = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
@@ -40,6 +41,16 @@ class OnnxFile:
         nodes = self.network.graph.node
         rounded = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
         return sum(node.op_type in LAYER_TYPES and rounded.isdisjoint(node.input) for node in nodes)
+
+    def parts(self) -> list[onnx.ModelProto]:
+        """The network; or its slow strand and then the rest, which also takes the context."""
+        if not _context_in(self.network):
+            return [self.network]
+        extract = onnx.utils.Extractor(self.network).extract_model
+        return [
+            extract([NETWORK_INPUT], [CONTEXT]),
+            extract([NETWORK_INPUT, CONTEXT], [NETWORK_OUTPUT]),
+        ]
 
     def to_model(self, fixed: bool) -> onnx.ModelProto:
         """With `fixed`, the file takes only the spec's size; otherwise any."""
@@ -65,7 +76,7 @@ class OnnxFile:
             frame.input,
             frame.output,
             inner.initializer,
-            value_info=inner.input,
+            value_info=[*inner.input, *_context_in(self.network)],
         )
         model = onnx.helper.make_model(
             graph, opset_imports=self.network.opset_import, ir_version=self.network.ir_version
@@ -109,6 +120,10 @@ def is_ours(path: Path) -> bool:
 def network_within(model: onnx.ModelProto) -> onnx.ModelProto:
     """Only the nodes and weights that lead from the scaled image to the logits."""
     return onnx.utils.Extractor(model).extract_model([NETWORK_INPUT], [NETWORK_OUTPUT])
+
+
+def _context_in(network: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    return [value for value in network.graph.value_info if value.name == CONTEXT][:1]
 
 
 def _scaling_steps(size: InputSize) -> str:

@@ -23,7 +23,6 @@ from braidseg.inference.matte import blur, soft_alpha
 from braidseg.inference.outputs import PICTURES, Input, find_inputs
 from braidseg.inference.results import Results
 from braidseg.inference.segmenter import Segmenter
-from braidseg.inference.smoothing import Smoother
 from braidseg.inference.upsample import to_labels
 from braidseg.media.images import read_raster
 from braidseg.media.overlay import overlay
@@ -101,12 +100,9 @@ class Predictor:
             line = first_line(error)
             say(line if str(item) in line else f"{item} failed: {line}")
 
-    def _segment(self, rgb: np.ndarray, smooth: Smoother | None) -> np.ndarray:
+    def _segment(self, rgb: np.ndarray) -> np.ndarray:
         """Logits, or labels if tiling: the rest of the work is left to the writing thread."""
-        if self.wanted.tile:
-            return self.segmenter(rgb, tile=True)
-        logits = self.segmenter.logits(rgb)
-        return smooth(rgb, logits) if smooth else logits
+        return self.segmenter(rgb, tile=True) if self.wanted.tile else self.segmenter.logits(rgb)
 
     def _render(
         self, item: Input, rgb: np.ndarray, result: np.ndarray, frame: int = 0
@@ -158,7 +154,7 @@ class Predictor:
         with _in_background() as submit:
             for item, rgb in _read_ahead(decoded()):
                 with self._reporting(item):
-                    job = submit(write, item, rgb, self._segment(rgb, None))
+                    job = submit(write, item, rgb, self._segment(rgb))
                     if rgb.size > 3 * OVERLAP_PIXELS:
                         job.result()
         for first, *others in filter(None, (partly_read, outside)):
@@ -168,7 +164,6 @@ class Predictor:
         self.results.claim(item)
         path = item.source if isinstance(item.source, Path) else None
         total = frame_count(path) if path else None
-        smooth = Smoother() if self.wanted.smooth else None
         count, began, loss = 0, time.perf_counter(), None
         with ExitStack() as stack:
             frames = _read_ahead(read_frames(path)) if path else stack.enter_context(_camera(item))
@@ -181,10 +176,12 @@ class Predictor:
                 for kind, picture in self._render(item, frame.rgb, result, index).items():
                     writers[kind].write(picture, frame)
 
+            is_smooth = self.wanted.smooth and not self.wanted.tile
+            segment = stack.enter_context(self.segmenter.video()) if is_smooth else self._segment
             submit = stack.enter_context(_in_background())
             try:
                 for frame in tqdm(frames, item.name, total, unit="frame", disable=None):
-                    submit(write, count, frame, self._segment(frame.rgb, smooth))
+                    submit(write, count, frame, segment(frame.rgb))
                     count += 1
             except LostFrames as error:
                 loss = error  # raised once the results of the other frames are in place

@@ -1,14 +1,18 @@
 """What `braidseg.load` returns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
 
 import numpy as np
 
 from braidseg.depth import to_bytes
 from braidseg.errors import UserError
-from braidseg.inference.backends import Backend
+from braidseg.inference.backends import Backend, TwoStrandBackend
+from braidseg.inference.lagging import Lagging
 from braidseg.inference.matte import soft_alpha
+from braidseg.inference.motion import Tracker
 from braidseg.inference.smoothing import Smoother
 from braidseg.inference.upsample import to_labels
 from braidseg.scaling import resize_rgb, size_of
@@ -42,7 +46,7 @@ class Segmenter:
 
     def logits(self, rgb: np.ndarray) -> np.ndarray:
         """float32 (h, w, classes), at the network's own low resolution."""
-        return self.backend.to_numpy(self.backend.run(self.scale(rgb)))
+        return self._run(self.scale(rgb))
 
     def matte(self, rgb: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         """float32 (H, W) from 0 to 1: how much of each pixel belongs to the classes."""
@@ -51,9 +55,26 @@ class Segmenter:
 
     def stream(self, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Class ids for each frame of a video, smoothed over time."""
-        smooth = Smoother()
-        for frame in map(self._checked, frames):
-            yield to_labels(smooth(frame, self.logits(frame)), size_of(frame))
+        with self.video() as logits_of:
+            for frame in map(self._checked, frames):
+                yield to_labels(logits_of(frame), size_of(frame))
+
+    @contextmanager
+    def video(self) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+        """Like `logits`, for the frames of one video in order: smoothed, and quicker if it can."""
+        track, smooth, backend = Tracker(), Smoother(), self.backend
+        with ThreadPoolExecutor(1) as worker:
+            lagging = Lagging(backend, worker) if isinstance(backend, TwoStrandBackend) else None
+
+            def logits_of(frame: np.ndarray) -> np.ndarray:
+                scaled = self.scale(frame)
+                motion = track(scaled)
+                return smooth(lagging(scaled, motion) if lagging else self._run(scaled), motion)
+
+            yield logits_of
+
+    def _run(self, scaled: np.ndarray) -> np.ndarray:
+        return self.backend.to_numpy(self.backend.run(scaled))
 
     def _checked(self, rgb: np.ndarray) -> np.ndarray:
         rgb = np.ascontiguousarray(rgb)

@@ -6,6 +6,7 @@ from braidseg.models.braid import Braid
 from braidseg.models.layers import Output
 from braidseg.models.multipath import AlignedFusion, GlobalContext
 from braidseg.models.smp import Smp
+from braidseg.models.two_strands import TwoStrands
 
 __all__ = [
     "AlignedFusion",
@@ -17,4 +18,5 @@ __all__ = [
     "Output",
     "Smp",
     "SumFusion",
+    "TwoStrands",
 ]

@@ -36,9 +36,13 @@ def pretraining_options(name: str, pretrained: bool | str) -> dict[str, Any]:
         raise UserError(f"backbone={name} is not a timm model. {advice}")
     if not isinstance(pretrained, str):
         return {}
-    if not Path(pretrained).is_file():
-        raise UserError(f"pretrained={pretrained} is not a file. Give one, or true or false.")
-    return {"pretrained_cfg_overlay": {"file": pretrained}}
+    return {"pretrained_cfg_overlay": {"file": str(weight_file("pretrained", pretrained))}}
+
+
+def weight_file(key: str, given: str) -> Path:
+    if not (path := Path(given).expanduser()).is_file():
+        raise UserError(f"{key}={given} is not a file. Give one, or leave the key out.")
+    return path.resolve()
 
 
 def normalisation_for(backbone: Any) -> Normalisation:

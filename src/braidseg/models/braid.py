@@ -19,6 +19,8 @@ class Braid(nn.Module):
     With `detail`, the multipath paper's asymmetric branch joins in at 1/4 and 1/8.
     """
 
+    coarsest = 32  # the stride at which the encoder ends
+
     @records_arguments
     def __init__(
         self,
@@ -29,7 +31,7 @@ class Braid(nn.Module):
         detail: bool = False,
     ) -> None:
         super().__init__()
-        self.backbone = create_encoder(backbone, pretrained)
+        self.backbone = create_encoder(backbone, pretrained, self.coarsest)
         self.pretrained, self.normalisation = bool(pretrained), self.backbone.normalisation
         thin = -(-width // 2)
         # A plain transformer has no fine levels of its own.
@@ -59,13 +61,19 @@ class Braid(nn.Module):
         return [self.classifier, self.booster]
 
     def forward(self, images: Tensor) -> Output:
+        return self.decode(self.levels(images))
+
+    def levels(self, images: Tensor) -> dict[int, Tensor]:
+        """Features of the decoder's width, by stride."""
         features = zip(self.backbone.channels, self.laterals, self.backbone(images), strict=True)
         levels = {stride: lateral(feature) for stride, lateral, feature in features}
         detail = images
         for stride, block in zip((4, 8), self.detail, strict=False):
             detail = block(detail)
             levels[stride] = levels[stride] + detail if stride in levels else detail
+        return levels
 
+    def decode(self, levels: dict[int, Tensor]) -> Output:
         refined: list[Tensor] = []
         x = levels[self.strides[0]]
         for refine, (stride, finer) in zip(self.refine, pairwise(self.strides), strict=True):

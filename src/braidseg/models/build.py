@@ -1,12 +1,14 @@
 """From an architecture, as configs and weights files give it, to a network."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from torch import nn
 
 from braidseg.errors import UserError
+from braidseg.models.backbones import weight_file
 from braidseg.models.parts import ARCHITECTURE
 from braidseg.targets import OWN, TARGET, described, prepared, refuse_untrusted
 
@@ -66,9 +68,15 @@ def is_pretrained(architecture: dict[str, Any]) -> bool:
     return bool(architecture.get("encoder_weights", architecture.get("pretrained")))
 
 
+def weight_files(architecture: dict[str, Any]) -> dict[str, Path]:
+    """By their keys, the files that it starts from."""
+    given = {key: architecture.get(key) for key in ("pretrained", "slow_weights")}
+    return {key: weight_file(key, path) for key, path in given.items() if isinstance(path, str)}
+
+
 def without_pretraining(architecture: dict[str, Any]) -> dict[str, Any]:
     """The same network with nothing to download, for when its weights come from elsewhere."""
     if _is_torchvisions(architecture):
         return architecture | {"weights": None, "weights_backbone": None}
-    off = {"pretrained": False, "encoder_weights": None}
+    off = {"pretrained": False, "encoder_weights": None, "slow_weights": None}
     return architecture | {key: value for key, value in off.items() if key in architecture}

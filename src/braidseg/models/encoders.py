@@ -23,13 +23,13 @@ class Encoder(nn.Module):
 
 
 class Pyramid(Encoder):
-    def __init__(self, name: str, stages: Any) -> None:
+    def __init__(self, name: str, stages: Any, strides: list[int]) -> None:
         super().__init__()
         self.stages = stages
         info = stages.feature_info
         self.channels = dict(zip(info.reduction(), info.channels(), strict=True))
         is_nchw = getattr(stages, "output_fmt", "NCHW") == "NCHW"
-        if info.reduction() != STRIDES or not is_nchw:
+        if info.reduction() != strides or not is_nchw:
             raise _unsuitable(name)
         try:
             with torch.no_grad():
@@ -37,7 +37,8 @@ class Pyramid(Encoder):
         except (AssertionError, RuntimeError):
             raise _unsuitable(name) from None
         stages.train()
-        self.rounds_down = deepest.shape[2] < 3  # ConvNeXt drops what does not fill a cell
+        # ConvNeXt drops what does not fill a cell.
+        self.rounds_down = deepest.shape[2] < cells(65, strides[-1])
 
     def forward(self, images: Tensor) -> list[Tensor]:
         if not self.rounds_down:
@@ -45,7 +46,7 @@ class Pyramid(Encoder):
         features = self.stages(padded(images, [cells(side, 32) * 32 for side in images.shape[2:]]))
         return [
             feature[:, :, : cells(images.shape[2], stride), : cells(images.shape[3], stride)]
-            for stride, feature in zip(STRIDES, features, strict=True)
+            for stride, feature in zip(self.channels, features, strict=True)
         ]
 
 
@@ -64,9 +65,12 @@ class Tokens(Encoder):
         self.taps = [round(len(transformer.blocks) * (n + 1) / TAPS) - 1 for n in range(TAPS)]
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        net = self.transformer
         sides = [cells(cells(side, 8) * 8, self.patch) * self.patch for side in images.shape[2:]]
-        patches = net.patch_embed.proj(padded(images, sides))
+        return [self.of_whole_patches(padded(images, sides))]
+
+    def of_whole_patches(self, images: Tensor) -> Tensor:
+        net = self.transformer
+        patches = net.patch_embed.proj(images)
         grid = patches.shape[2:]
         known = net.patch_embed.num_patches
         positions = (
@@ -83,18 +87,22 @@ class Tokens(Encoder):
             x = block(x)
             taps += [F.layer_norm(x, [net.embed_dim])] * self.taps.count(index)
         tokens = torch.cat(taps, 2)[:, net.num_prefix_tokens :]
-        return [tokens.reshape(images.shape[0], *grid, -1).permute(0, 3, 1, 2)]
+        return tokens.reshape(images.shape[0], *grid, -1).permute(0, 3, 1, 2)
 
 
-def create_encoder(name: str, pretrained: bool | str) -> Encoder:
+def create_encoder(name: str, pretrained: bool | str, coarsest: int = STRIDES[-1]) -> Encoder:
     from timm.layers import PatchEmbed
     from timm.models import VisionTransformer
 
-    features = create_backbone(name, pretrained, out_indices=(-4, -3, -2, -1))
+    strides = [stride for stride in STRIDES if stride <= coarsest]
+    # Otherwise timm keeps, and runs, the stages of a MobileNet that nothing reads.
+    pruned = {} if strides == STRIDES else {"feature_cls": "getter"}
+    indices = (-4, -3, -2, -1)[: len(strides)]
+    features = create_backbone(name, pretrained, out_indices=indices, **pruned)
     inner = getattr(features, "model", None)
     encoder: Encoder
     if type(inner) is not VisionTransformer:
-        encoder = Pyramid(name, features)
+        encoder = Pyramid(name, features, strides)
     elif type(inner.patch_embed) is PatchEmbed and inner.patch_embed.patch_size[0] > 8:
         encoder = Tokens(inner)
     else:

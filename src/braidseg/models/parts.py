@@ -25,6 +25,7 @@ from braidseg.targets import described, target_of
 
 ARCHITECTURE = "braidseg_architecture"  # the attribute that holds what builds a network again
 PROBE = (64, 64)
+FROZEN_LEVELS = 2  # of a pretrained encoder
 
 Initialiser = TypeVar("Initialiser", bound=Callable[..., None])
 

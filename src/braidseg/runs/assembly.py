@@ -18,7 +18,7 @@ from braidseg.errors import UserError, first_line, suggest
 from braidseg.inference.loading import model_file
 from braidseg.labels import IGNORE
 from braidseg.models.build import build_network, is_pretrained, without_pretraining
-from braidseg.models.layers import Output, as_output
+from braidseg.models.layers import Output, as_output, cells
 from braidseg.models.weights import start_from
 from braidseg.runs.config import Job, Recipe
 from braidseg.targets import TARGET, built, call, prepared
@@ -99,7 +99,7 @@ def build_module(job: Job, dataset: Dataset, network: nn.Module) -> Segmentation
         scheduler=scheduler,
         lr=lr,
         encoder_lr=recipe.backbone_lr if has_learnt else 1,
-        frozen_levels=recipe.frozen_levels * has_learnt,
+        frozen_levels=recipe.frozen_levels if has_learnt else 0,
         seed=job.seed,
     )
 
@@ -138,7 +138,7 @@ def _own_loss(config: dict[str, Any], num_classes: int) -> PixelLoss:
 
 def _try_loss(loss: PixelLoss, num_classes: int, recipe: Recipe) -> None:
     assert recipe.crop is not None, "set by `complete`"
-    size = [-(-side // recipe.loss_stride) for side in recipe.crop]
+    size = [cells(side, recipe.loss_stride) for side in recipe.crop]
     logits, target = torch.randn(2, num_classes, *size), torch.randint(num_classes, (2, *size))
     target[:, 0] = IGNORE
     need = f"recipe.loss must take logits (N, C, H, W) and ids (N, H, W), with {IGNORE} to ignore"

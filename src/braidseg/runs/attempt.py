@@ -39,6 +39,12 @@ def locked(run: RunFolder) -> Iterator[None]:
         yield
 
 
+def wait_for(run: RunFolder) -> None:
+    """Until no process is training it."""
+    with FileLock(run.path / ".lock"):
+        pass
+
+
 def train_alongside(run: RunFolder, job: Job, dataset: Dataset) -> None:
     """For every process but the first, which alone writes the run folder."""
     from braidseg.runs.fit import fit

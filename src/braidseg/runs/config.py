@@ -12,8 +12,11 @@ from braidseg.data.sizes import choose_view
 from braidseg.data.sources import default_root
 from braidseg.data.training_set import open_for_training
 from braidseg.errors import UserError
+from braidseg.models.build import weight_files
+from braidseg.models.parts import FROZEN_LEVELS
+from braidseg.models.two_strands import TwoStrands
 from braidseg.scaling import MAX_SIDE
-from braidseg.targets import TARGET
+from braidseg.targets import TARGET, target_of
 
 Side = Annotated[int, Field(ge=16, le=MAX_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -32,7 +35,7 @@ class Recipe(Settings):
     schedule: Literal["poly", "cosine"] | Target = "poly"
     lr: PositiveFloat
     backbone_lr: NonNegativeFloat
-    frozen_levels: NonNegativeInt
+    frozen_levels: NonNegativeInt | None
     weight_decay: NonNegativeFloat
     warmup: NonNegativeInt
     stretch: tuple[Side, Side] | None
@@ -119,10 +122,7 @@ def parse_job(config: dict[str, Any]) -> Job:
     parsed = {
         key: validated(kind, config.get(key, {}), f"{key}.") for key, kind in sections.items()
     }
-    job = validated(Job, config | parsed, "")
-    if job.data.unlabelled and not job.teacher:
-        raise UserError(f"data.unlabelled={job.data.unlabelled} needs a teacher=RUN to label it.")
-    return job
+    return validated(Job, config | parsed, "")
 
 
 def _loggers_apart(keys: dict[str, Any]) -> dict[str, Any]:
@@ -149,7 +149,9 @@ def open_data(data: Data, record: SplitRecord | None = None) -> Dataset:
 def complete(job: Job, dataset: Dataset) -> Job:
     """Fills in what was left to follow from the data, and makes paths absolute."""
     recipe, is_custom = job.recipe, job.data.name == "custom"
-    view = choose_view(dataset, is_custom, job.data.size, recipe.stretch, recipe.crop, recipe.flip)
+    given = job.data.size, recipe.stretch, recipe.crop, recipe.flip
+    has_slow_strand = job.model.get(TARGET) == target_of(TwoStrands)[TARGET]
+    view = choose_view(dataset, is_custom, *given, has_slow_strand)
     crop = view.crop
     if recipe.batch_size == job.processes and max(crop) <= DEEPEST_STRIDE:
         raise UserError(
@@ -159,15 +161,15 @@ def complete(job: Job, dataset: Dataset) -> Job:
     images = len(dataset.labelled("train"))
     steps = recipe.steps or view.steps(images, recipe.batch_size * job.accumulation)
     chosen = {"steps": steps, "crop": crop, "flip": view.flip}
+    if recipe.frozen_levels is None:
+        chosen["frozen_levels"] = TwoStrands.frozen_levels if has_slow_strand else FROZEN_LEVELS
     data = {
         "size": view.size,
         "root": str(dataset.root.resolve()) if job.data.root else None,
         "unlabelled": _absolute(job.data.unlabelled),
         "photo_range": dataset.photo_range,
     }
-    model = dict(job.model)
-    if isinstance(model.get("pretrained"), str):
-        model["pretrained"] = _absolute(model["pretrained"])
+    model = job.model | {key: str(path) for key, path in weight_files(job.model).items()}
     return job.model_copy(
         update={
             "model": model,

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from braidseg.data.dataset import Dataset
-from braidseg.errors import UserError
 from braidseg.files import file_hash, json_hash
 from braidseg.inference.loading import model_file
+from braidseg.models.build import weight_files
 from braidseg.runs.code_hash import code_hash
 from braidseg.runs.config import Job
 from braidseg.runs.source_hash import files_hash
@@ -25,7 +25,7 @@ TRAINING_CODE = (
     "training/schedules.py", "training/convolution.py", "training/sync_batch_norm.py",
     "runs/assembly.py", "runs/progress.py", "models/parts.py", "models/layers.py",
     "data/datamodule.py", "data/crops.py", "data/loaders.py", "data/transforms.py",
-    "data/teacher.py", "data/masks.py", "data/drawing.py",
+    "training/slow_features.py", "data/teacher.py", "data/masks.py", "data/drawing.py",
     "inference/upsample.py", "media/images.py", "depth.py", "scaling.py",
 )  # fmt: skip
 HARDWARE = {"accelerator", "devices", "num_nodes", "precision"}
@@ -63,10 +63,7 @@ class Identity:
 def identify(job: Job, dataset: Dataset) -> Identity:
     """It imports every `_target_`, so the job must be trusted."""
     model, trainer = dict(job.model), dict(job.trainer)
-    if isinstance(weights := model.get("pretrained"), str):
-        if not Path(weights).is_file():
-            raise UserError(f"pretrained={weights} is not a file. Give one, or true or false.")
-        model["pretrained"] = file_hash(Path(weights))[:12]
+    model |= {key: file_hash(path)[:12] for key, path in weight_files(model).items()}
     trainer["devices"] = job.processes // trainer["num_nodes"]
     sections = {
         "model": model,

@@ -21,6 +21,7 @@ from braidseg.runs.attempt import (
     train_alongside,
     train_and_finish,
     train_in_subprocess,
+    wait_for,
 )
 from braidseg.runs.catalogue import model_names, named_architecture
 from braidseg.runs.config import Job, complete, open_data
@@ -30,6 +31,7 @@ from braidseg.runs.machine import (
     is_first_process,
     outside_launcher,
 )
+from braidseg.runs.own_teacher import teacher_for
 from braidseg.targets import is_importable, targets_in
 
 _described: set[str] = set()
@@ -61,6 +63,8 @@ def launch(job: Job, out: Path) -> RunFolder | None:
         raise UserError(
             f"out={out} lies inside the dataset {dataset.root}. Give out= another folder."
         )
+    if job.data.unlabelled and not job.teacher:
+        job = job.model_copy(update={"teacher": _trained_teacher(job, dataset, out)})
     job = complete(job, dataset)
     if job.teacher:
         check_teacher(Path(job.teacher), dataset)
@@ -94,6 +98,24 @@ def launch(job: Job, out: Path) -> RunFolder | None:
             raise  # the other processes must not wait for this one
         say(str(error))
     return run
+
+
+def _trained_teacher(student: Job, dataset: Dataset, out: Path) -> str | None:
+    from braidseg.runs.fit import rehearse
+
+    if student.processes > 1 and outside_launcher():
+        raise UserError(
+            "Under torchrun or srun, data.unlabelled needs teacher=RUN. Train one first, with "
+            "model=braid_teacher and without data.unlabelled."
+        )
+    if student.trainer.get("fast_dev_run"):
+        return None
+    rehearse(complete(student, dataset), dataset)  # its mistakes must not wait for the teacher
+    say(f"A teacher comes first, to label the {len(dataset.unlabelled)} unlabelled pictures.")
+    while (run := launch(teacher_for(student), out)) and not run.is_finished():
+        wait_for(run)  # another job of the sweep has begun it
+    assert run is not None
+    return str(run.path)
 
 
 def _folder_for(job: Job, identity: Identity, out: Path) -> RunFolder:
@@ -144,7 +166,8 @@ def _changed_in_model(job: Job) -> list[str]:
     if job.name not in model_names():
         return []
     stock = named_architecture(job.name, job.model.get("backbone"))
-    return [f"model.{k}" for k, v in job.model.items() if k != "pretrained" and v != stock.get(k)]
+    starts = ("pretrained", "slow_weights")
+    return [f"model.{k}" for k, v in job.model.items() if k not in starts and v != stock.get(k)]
 
 
 def _try_out(job: Job, dataset: Dataset) -> None:

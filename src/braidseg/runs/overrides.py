@@ -14,7 +14,7 @@ from braidseg.runs.text_values import as_override, read_values
 
 PATH_KEYS = (
     *("data.root", "data.images", "data.masks", "data.unlabelled"),
-    *("out", "init", "teacher", "pretrained"),
+    *("out", "init", "teacher", "pretrained", "model.slow_weights"),
 )
 ONLY_FOR_TRAINING = ("size", "workers", "unlabelled")
 # Whatever a `_target_` or Lightning's Trainer takes is a key; those are checked later.

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from braidseg.errors import UserError, say
 from braidseg.files import write_text
+from braidseg.models.two_strands import TwoStrands
 from braidseg.run_folder import RunFolder
 from braidseg.runs.config import Recipe
 
@@ -81,8 +82,13 @@ class Recorder(Callback):
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
         # Only now are they the weights that are scored, if a callback swaps in an average.
-        weights = pl_module.network.state_dict()
-        self._validated_weights = {k: v.to("cpu", copy=True) for k, v in weights.items()}
+        network = pl_module.network
+        # A slow strand never changes, and a checkpoint holds a shared tensor only once.
+        constant = ("slow.",) if isinstance(network, TwoStrands) else ()
+        self._validated_weights = {
+            name: tensor.to("cpu", copy=not name.startswith(constant))
+            for name, tensor in network.state_dict().items()
+        }
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         progress, scores = self.progress, pl_module.scores

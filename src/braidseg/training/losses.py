@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from braidseg.data.teacher import TEMPERATURE
 from braidseg.labels import IGNORE
-from braidseg.models.layers import Output
+from braidseg.models.layers import Output, cells
 
 MAX_WEIGHT = 10
 LEAST_HARD_SHARE = 1 / 16
@@ -31,10 +31,10 @@ def shrink_target(target: Tensor, height: int, width: int, tie: int) -> Tensor:
     A centre often lies between two pixels. Alternating `tie` between 0 and 1 takes each in
     turn, where one fixed choice would shift every thin object by half a pixel.
     """
-    for axis, cells in ((1, height), (2, width)):
-        if cells != target.shape[axis]:
-            centres = (2 * torch.arange(cells, device=target.device) + 1) * target.shape[axis]
-            target = target.index_select(axis, (centres - tie) // (2 * cells))
+    for axis, count in ((1, height), (2, width)):
+        if count != target.shape[axis]:
+            centres = (2 * torch.arange(count, device=target.device) + 1) * target.shape[axis]
+            target = target.index_select(axis, (centres - tie) // (2 * count))
     return target.long()
 
 
@@ -73,7 +73,7 @@ class SegmentationLoss(nn.Module):
         step: int = 0,
         teacher_probabilities: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        size = [-(-side // self.stride) for side in target.shape[1:]]
+        size = [cells(side, self.stride) for side in target.shape[1:]]
         with torch.autocast(target.device.type, enabled=False):
             main = self._one(output.logits, target, size, step, self.dice)
             boosters = main.new_zeros(())

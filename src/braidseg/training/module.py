@@ -26,6 +26,7 @@ from braidseg.labels import LabelSet
 from braidseg.models import parts
 from braidseg.models.build import build_network, without_pretraining
 from braidseg.models.layers import Normalise, Output, as_output
+from braidseg.models.two_strands import TwoStrands
 from braidseg.scaling import InputSize, Size
 from braidseg.spec import FORMAT_VERSION, ModelSpec, Normalisation, check_format
 from braidseg.targets import TARGET, is_own
@@ -34,11 +35,12 @@ from braidseg.training.losses import PixelLoss, SegmentationLoss, shrink_target
 from braidseg.training.muon import Muon
 from braidseg.training.optimisers import OptimiserFactory, build_optimiser
 from braidseg.training.schedules import build_scheduler
+from braidseg.training.slow_features import SlowFeatures, under_crops
 from braidseg.training.sync_batch_norm import SyncBatchNorms
 
 Batch = dict[str, Any]
 
-ENCODER_LR, FROZEN_LEVELS = 0.25, 2  # of a pretrained encoder
+ENCODER_LR = 0.25  # of a pretrained encoder
 NEVER = sys.maxsize  # the frequency of a scheduler that Lightning leaves to the module
 
 
@@ -61,7 +63,7 @@ class SegmentationModule(LightningModule):
         lr: Replaces the optimiser's own rate. Lightning's tuner sets it.
         encoder_lr: The encoder's share of the rate. By default 0.25 if it is pretrained.
         frozen_levels: How much of the encoder is not trained: 1 is up to 1/4, 2 up to 1/8.
-            By default 2 if it is pretrained.
+            By default 2 if it is pretrained, or 3 beside a slow strand.
         seed: For dropout. By default that of `seed_everything`, or 0.
     """
 
@@ -84,7 +86,8 @@ class SegmentationModule(LightningModule):
         is_pretrained = bool(getattr(network, "pretrained", False))
         self.lr, self.seed = lr, default_seed() if seed is None else seed
         self.encoder_lr = (ENCODER_LR if is_pretrained else 1) if encoder_lr is None else encoder_lr
-        levels = FROZEN_LEVELS * is_pretrained if frozen_levels is None else frozen_levels
+        usual = network.frozen_levels if isinstance(network, TwoStrands) else parts.FROZEN_LEVELS
+        levels = usual * is_pretrained if frozen_levels is None else frozen_levels
         settings: dict[str, Any] = {
             "encoder_lr": self.encoder_lr,
             "frozen_levels": levels,
@@ -112,22 +115,35 @@ class SegmentationModule(LightningModule):
         self.data_reading: dict[str, Any] = {}
         self._probe_size = parts.PROBE
         self._frozen_norms: list[nn.Module] = []
+        self._slow_features: SlowFeatures | None = None
 
     def forward(self, image: Tensor) -> Tensor:
         """Logits (N, classes, H, W), at the images' size."""
-        return F.interpolate(self._output(image).logits, image.shape[2:], mode="bilinear")
+        return F.interpolate(
+            self._output({"image": image}).logits, image.shape[2:], mode="bilinear"
+        )
 
-    def _output(self, image: Tensor) -> Output:
+    def _output(self, batch: Batch) -> Output:
+        image = _image_in(batch)
         if image.dtype == torch.uint8:
             image = self.normalise(image.permute(0, 2, 3, 1))
+        context = [self._context(image, batch)] if self._slow_features and "views" in batch else []
         with quick_gradients(image.device):
-            output = as_output(self.network(image))
+            output = as_output(self.network(image, *context))
         if output.logits.shape[1] != len(self.labels):
             raise UserError(
                 f"The network gives {output.logits.shape[1]} logits for each pixel, and there are "
                 f"{len(self.labels)} classes. Build it with num_classes={len(self.labels)}."
             )
         return output
+
+    def _context(self, image: Tensor, batch: Batch) -> Tensor:
+        assert isinstance(self.network, TwoStrands) and self._slow_features
+        features = self._slow_features(batch["views"])
+        if "origins" in batch:
+            cut = under_crops(features, batch["origins"], self.network.cells(image))
+            return self.network.context(image, cut)
+        return self.network.context(image, torch.stack(features).permute(0, 3, 1, 2).float())
 
     def adopt(self, data: SegmentationDataModule) -> None:
         """Notes the colours, scale and reading of the data, which a saved model carries."""
@@ -143,9 +159,15 @@ class SegmentationModule(LightningModule):
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(data, SegmentationDataModule) and (stage == "fit" or not self.input_size):
             self.adopt(data)
+        if isinstance(data, SegmentationDataModule) and isinstance(self.network, TwoStrands):
+            data.stream.view_size = self.network.slow.view_size
+            self._slow_features = SlowFeatures(self.network.slow, self._normalised)
         # What `sync_batchnorm=True` asks for would change what the network computes.
         if type(getattr(self.trainer.strategy, "_layer_sync", None)) is TorchSyncBatchNorm:
             self.trainer.strategy._layer_sync = SyncBatchNorms()  # type: ignore[attr-defined]
+
+    def _normalised(self, rgb: Tensor) -> Tensor:
+        return self.normalise(rgb)  # a checkpoint replaces it after `setup`
 
     def build_optimiser(self) -> torch.optim.Optimizer:
         encoder = parts.encoder_of(self.network)
@@ -185,7 +207,7 @@ class SegmentationModule(LightningModule):
         image, position = _image_in(batch), self.trainer.fit_loop.total_batch_idx
         self.input_size = self.input_size or InputSize(*image.shape[2:])
         teacher = batch.get("teacher_probabilities")
-        losses = self.loss(self._output(image), batch["mask"], position, teacher)
+        losses = self.loss(self._output(batch), batch["mask"], position, teacher)
         parts = {name: loss.detach() for name, loss in losses.items()}
         for name, loss in parts.items():
             self.log(f"train/{name}", loss, prog_bar=name == "loss", batch_size=len(image))
@@ -209,7 +231,7 @@ class SegmentationModule(LightningModule):
         if not batch:
             return None
         image, mask = _image_in(batch), batch["mask"]
-        output = self._output(image)
+        output = self._output(batch)
         # As in training, the loss is at the network's scale: a large photo's logits would not fit.
         target = shrink_target(mask, image.shape[2], image.shape[3], 0)
         self.mean_loss.update(self.loss(output, target)["main_loss"], len(image))
@@ -246,7 +268,7 @@ class SegmentationModule(LightningModule):
         """Class ids, uint8 (N, H, W), at the batch's `size` if it gives one."""
         image = _image_in(batch)
         height, width = map(int, batch.get("size", image.shape[2:]))
-        return _labels(self._output(image).logits, (height, width))
+        return _labels(self._output(batch).logits, (height, width))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["format_version"] = FORMAT_VERSION

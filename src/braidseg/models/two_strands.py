@@ -1,0 +1,147 @@
+"""A braid network with a second, slow strand: a frozen ViT that sees the whole picture, small."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from braidseg.errors import UserError
+from braidseg.models.braid import Braid
+from braidseg.models.encoders import Tokens, create_encoder
+from braidseg.models.layers import Conv, Output
+from braidseg.models.parts import records_arguments
+from braidseg.scaling import HALVINGS, Size
+from braidseg.spec import Normalisation
+
+DINOV2_S = "vit_small_patch14_dinov2.lvd142m"
+JOIN = 16  # the stride at which the strands meet
+LIMITS = {"tokens": (1, 16384), "zoom": (0.25, 4), "dropout": (0, 0.9)}
+
+
+@dataclass(frozen=True)
+class ViewSize:
+    """The size at which a picture has about so many whole patches, and keeps its shape."""
+
+    tokens: int
+    patch: int
+
+    def __call__(self, height: int, width: int) -> Size:
+        rows, columns = self.traced(height, width)
+        return int(rows), int(columns)
+
+    def traced(self, height: Any, width: Any) -> Any:
+        """In tensors, so that an export takes any size."""
+        sides = torch.stack([torch.as_tensor(height), torch.as_tensor(width)]).float()
+        # The margin keeps runtimes that round a root differently from disagreeing at a half.
+        patches = sides * (self.tokens / (sides[0] * sides[1])).sqrt() + 0.5001
+        return (patches.clamp(1, self.tokens).long() * self.patch).unbind()
+
+
+class SlowStrand(nn.Module):
+    """A ViT's features of a picture that is scaled to about `tokens` patches. It never learns.
+
+    It takes images in the fast strand's `normalisation`.
+    """
+
+    def __init__(
+        self, name: str, pretrained: bool | str, tokens: int, normalisation: Normalisation
+    ) -> None:
+        super().__init__()
+        try:
+            encoder = create_encoder(name, pretrained)
+        except UserError as error:  # which names the fast strand's keys
+            said = str(error).replace("backbone=", "model.slow=")
+            raise UserError(said.replace("pretrained=FILE", "model.slow_weights=FILE")) from None
+        if not isinstance(encoder, Tokens):
+            raise UserError(f"model.slow={name} is not a plain ViT, such as {DINOV2_S}.")
+        self.encoder, self.view_size = (
+            encoder.requires_grad_(False),
+            ViewSize(tokens, encoder.patch),
+        )
+        self.channels = encoder.channels[encoder.patch]
+        (mean, deviation), (own_mean, own_deviation) = (
+            torch.tensor(moments).view(2, 3, 1, 1)
+            for moments in (normalisation, encoder.normalisation)
+        )
+        self.gain = nn.Buffer(deviation / own_deviation)
+        self.shift = nn.Buffer((mean - own_mean) / own_deviation)
+
+    def of_view(self, views: Tensor) -> Tensor:
+        """(N, channels, rows, columns), for pictures that have their `view_size` already."""
+        return self.encoder.of_whole_patches(views * self.gain + self.shift)
+
+    def forward(self, images: Tensor) -> Tensor:
+        view = self.view_size.traced(*images.shape[2:])
+        for factor in HALVINGS[:-1]:  # as `resize_rgb` does
+            sides = zip(view, images.shape[2:], strict=True)
+            size: Any = [torch.minimum(factor * side, torch.as_tensor(now)) for side, now in sides]
+            images = F.interpolate(images, size, mode="bilinear")
+        return self.of_view(F.interpolate(images, view, mode="bilinear"))
+
+
+class TwoStrands(Braid):
+    """The slow strand says what is in the picture, and the fast one where it ends.
+
+    Args:
+        num_classes: The number of logits for each pixel.
+        backbone: The fast strand's encoder, by its timm name.
+        pretrained: True for the hub's weights, false for random ones in both strands, or a file
+            of the backbone's.
+        slow: The slow strand's ViT, by its timm name.
+        slow_weights: A file of its weights, instead of the hub's.
+        tokens: About how many patches it sees.
+        zoom: How much larger than the image the fast strand sees it.
+        width: The decoder's channels.
+        detail: Adds the multipath paper's asymmetric branch.
+        dropout: The share of the slow strand's channels that a training crop does without.
+    """
+
+    coarsest = JOIN  # the slow strand stands in for the encoder's last stage
+    frozen_levels = 3  # all: training the last gains nothing, and a step takes a third longer
+
+    @records_arguments
+    def __init__(
+        self,
+        num_classes: int,
+        backbone: str,
+        pretrained: bool | str = False,
+        slow: str = DINOV2_S,
+        slow_weights: str | None = None,
+        tokens: int = 336,
+        zoom: float = 1.5,
+        width: int = 96,
+        detail: bool = False,
+        dropout: float = 0.25,
+    ) -> None:
+        for key, value in {"tokens": tokens, "zoom": zoom, "dropout": dropout}.items():
+            least, most = LIMITS[key]
+            if not least <= value <= most:
+                raise UserError(f"model.{key}={value}: it must lie from {least} to {most}.")
+        super().__init__(num_classes, backbone, pretrained, width, detail)
+        self.zoom = zoom
+        self.slow = SlowStrand(slow, slow_weights or bool(pretrained), tokens, self.normalisation)
+        self.project = nn.Sequential(
+            nn.Dropout2d(dropout), *Conv(self.slow.channels, width, 1, relu=False)
+        )
+        self.blend = Conv(width, width)
+
+    def cells(self, images: Tensor) -> list[int]:
+        """The rows and columns of the context, which covers the images exactly."""
+        sixteenths = round(16 * self.zoom)  # whole numbers, so that an export rounds alike
+        return [(side * sixteenths + 16 * JOIN - 1) // (16 * JOIN) for side in images.shape[2:]]
+
+    def context(self, images: Tensor, slow_features: Tensor | None = None) -> Tensor:
+        """All that the slow strand hands over. `slow_features` cover the images, at any size."""
+        projected = self.project(self.slow(images) if slow_features is None else slow_features)
+        return self.blend(F.interpolate(projected, self.cells(images), mode="bilinear").relu())
+
+    def forward(self, images: Tensor, context: Tensor | None = None) -> Output:
+        context = self.context(images) if context is None else context
+        size = [JOIN * side for side in self.cells(images)]
+        levels = self.levels(F.interpolate(images, size, mode="bilinear"))
+        nearest = min(stride for stride in levels if stride > 8)
+        if nearest != JOIN:  # a ViT's patches
+            context = F.interpolate(context, levels[nearest].shape[2:], mode="bilinear")
+        return self.decode(levels | {nearest: levels[nearest] + context})
