@@ -18,6 +18,7 @@ from eager import eager_labels
 
 import braidseg
 from braidseg.inference.benchmark import PAPER_SIZE
+from braidseg.inference.motion import Tracker
 from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.smoothing import Smoother
 from braidseg.inference.upsample import to_labels
@@ -53,9 +54,14 @@ def cost_of_labels(segmenter: Segmenter, frames: list[np.ndarray]) -> None:
 
 
 def worth_of_smoothing(segmenter: Segmenter, frames: list[np.ndarray]) -> None:
-    raw, smooth = [segmenter.logits(frame) for frame in frames], Smoother()
+    raw, track, smoother = [segmenter.logits(frame) for frame in frames], Tracker(), Smoother()
+
+    def smooth(frame: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        return smoother(logits, track(frame))
+
     times: list[float] = []
-    smoothed = [timed(times, smooth, *pair) for pair in zip(frames, raw, strict=True)]
+    scaled = map(segmenter.scale, frames)
+    smoothed = [timed(times, smooth, *pair) for pair in zip(scaled, raw, strict=True)]
     for name, series in (("Raw", raw), ("Smoothed", smoothed)):
         labels = (to_labels(logits, size_of(frames[0])) for logits in series)
         score = temporal_consistency(zip(frames, labels, strict=True), len(segmenter.classes))

@@ -1,5 +1,7 @@
 """The slow strand: what it sees, its cached features, and training on them."""
 
+import os
+
 import numpy as np
 import pytest
 import timm
@@ -130,12 +132,12 @@ def test_a_run_is_the_same_whatever_the_cache_holds(small, tmp_path, cache, monk
     assert_same_training(first, *runs_in(tmp_path / "full"))
 
 
-def test_a_run_resumes_exactly(small, tmp_path):
-    class Interrupt(Callback):
-        is_armed = True
+def test_a_run_resumes_exactly(small, tmp_path, monkeypatch):
+    monkeypatch.setenv("INTERRUPT_AT", "4")
 
+    class Interrupt(Callback):
         def on_train_batch_start(self, trainer, *_):
-            if trainer.global_step == 4 and Interrupt.is_armed:
+            if str(trainer.global_step) == os.environ.get("INTERRUPT_AT"):
                 raise KeyboardInterrupt
 
     words = [*small, *TWO_STRANDS, f"out={tmp_path}/stopped"]
@@ -143,7 +145,7 @@ def test_a_run_resumes_exactly(small, tmp_path):
         braidseg.train(*words, callbacks=[Interrupt()])
     (run,) = runs_in(tmp_path / "stopped")
     assert info(run)["step"] == 3
-    Interrupt.is_armed = False
+    monkeypatch.delenv("INTERRUPT_AT")
     braidseg.train(*words, callbacks=[Interrupt()])
     assert_same_training(run, train(tmp_path / "whole", *small, *TWO_STRANDS))
 

@@ -76,6 +76,12 @@ def speeds(results: list[dict[str, Any]], as_json: bool) -> None:
     table([*header, "Scale/network/labels", "Parameters", "GMACs"], rows)
     hardware = shortlist({result["hardware"] for result in results})
     print(f"From RGB bytes to a full-size label map, on {hardware}.")
+    for result in results:
+        if video := result.get("video"):
+            print(
+                f"On video, where its slow strand lags, {result['model']} takes "
+                f"{video['mean_ms']:.1f} ms a frame on average; p95 is {video['p95_ms']:.1f}."
+            )
 
 
 def dataset(summary: dict[str, Any], as_json: bool) -> None:

@@ -22,10 +22,13 @@ def quantise(file: OnnxFile, scaled_images: list[np.ndarray]) -> OnnxFile:
         nncf.set_log_level(logging.ERROR)
         calibration = nncf.Dataset([{NETWORK_INPUT: rgb[None]} for rgb in scaled_images])
         spared = sorted(_stem_nodes(file.network) | _sampling_nodes(file.network))
+        # That evens out the few huge channels of a ViT first, and spares its softmax.
+        has_attention = any(node.op_type == "Softmax" for node in file.network.graph.node)
         network = nncf.quantize(
             file.network,
             calibration,
             preset=nncf.QuantizationPreset.MIXED,
+            model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
             subset_size=len(scaled_images),
             ignored_scope=nncf.IgnoredScope(names=spared, validate=False),
         )

@@ -11,7 +11,9 @@ import torch
 from torch import nn
 
 from braidseg.files import write_json
+from braidseg.inference.backends import TwoStrandBackend
 from braidseg.inference.hardware import device_name
+from braidseg.inference.lagging import PACE
 from braidseg.inference.loading import deploy, is_export, load_segmenter, model_file
 from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.segmenter import Segmenter
@@ -27,6 +29,7 @@ from braidseg.spec import ModelSpec
 PAPER_SIZE = (512, 1024)
 WARM_UP = 2
 BURST = 5  # frames in a row, so that a model finds the cache as it would in a video
+VIDEO_FRAMES = 10 * PACE + 1
 BUDGET_MS = 1000 / 60
 STAGES = ("scale", "network", "labels")
 
@@ -92,7 +95,10 @@ def benchmark_models(
         else:
             contenders.append(from_path(Path(model), size, backend, trust_code))
     results = time_side_by_side(contenders)
-    for model, result in zip(models, results, strict=True):
+    for model, contender, result in zip(models, contenders, results, strict=True):
+        if isinstance(contender.segmenter.backend, TwoStrandBackend):
+            panning = [np.roll(contender.frame, n, 1) for n in range(VIDEO_FRAMES)]
+            (result["video"],) = time_streams([contender.segmenter], panning, rounds=1)
         if (run := RunFolder(Path(model))).exists():
             write_json(run.benchmark_file, result | {"model": run.name})
     return results
@@ -111,6 +117,17 @@ def time_side_by_side(contenders: list[Contender], seconds: float = 3) -> list[d
         for contender, frames in zip(contenders, timings, strict=True):
             frames.extend(_time_frame(contender) for _ in range(BURST))
     return [_summary(c, np.array(frames)) for c, frames in zip(contenders, timings, strict=True)]
+
+
+def time_streams(
+    segmenters: list[Segmenter], frames: list[np.ndarray], rounds: int
+) -> list[dict[str, float]]:
+    """The mean and p95 of a video's frames after its first, smoothing included. They take turns."""
+    timings: list[list[float]] = [[] for _ in segmenters]
+    for _ in range(rounds):
+        for segmenter, times in zip(segmenters, timings, strict=True):
+            times.extend(1000 * np.diff([time.perf_counter() for _ in segmenter.stream(frames)]))
+    return [{"mean_ms": float(np.mean(t)), "p95_ms": float(np.percentile(t, 95))} for t in timings]
 
 
 def _time_frame(contender: Contender) -> list[float]:

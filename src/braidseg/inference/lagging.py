@@ -1,6 +1,6 @@
 """Lets a slow strand lag behind a video, in a thread beside the fast one."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
 import cv2
@@ -30,8 +30,8 @@ class Lagging:
     the same masks on every run.
     """
 
-    def __init__(self, backend: TwoStrandBackend, worker: ThreadPoolExecutor) -> None:
-        self.backend, self.worker = backend, worker
+    def __init__(self, backend: TwoStrandBackend, worker: Executor, pace: int = PACE) -> None:
+        self.backend, self.worker, self.pace = backend, worker, pace
         self._looks: list[_Look] = []  # the one in use, and then the coming one
 
     def __call__(self, scaled: np.ndarray, motion: Motion | None) -> np.ndarray:
@@ -42,9 +42,9 @@ class Lagging:
         else:
             self._looks = []
         self._looks = [look for look in self._looks if _drift(look.flow) <= MOST_DRIFT]
-        if len(self._looks) == 2 and self._looks[1].age >= PACE:
+        if len(self._looks) == 2 and self._looks[1].age >= self.pace:
             del self._looks[0]
-        if not self._looks or (len(self._looks) == 1 and self._looks[0].age >= PACE):
+        if not self._looks or (len(self._looks) == 1 and self._looks[0].age >= self.pace):
             seeing = self.worker.submit(self.backend.context, scaled.copy())  # cameras reuse frames
             self._looks.append(_Look(seeing, np.zeros((*GRID[::-1], 2), np.float32)))
         look = self._looks[0]
