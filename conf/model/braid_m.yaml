@@ -2,4 +2,5 @@ _target_: braidseg.models.TwoStrands
 backbone: ${either:${backbone},mobilenetv4_conv_small.e2400_r224_in1k}
 pretrained: ${pretrained}
 slow: vit_small_patch14_dinov2.lvd142m
-tokens: 336
+slow_zoom: 0.625
+tokens: 1024

@@ -1,5 +1,6 @@
 _target_: braidseg.models.TwoStrands
 backbone: ${either:${backbone},mobilenetv4_conv_small.e2400_r224_in1k}
 pretrained: ${pretrained}
-slow: vit_base_patch14_dinov2.lvd142m
-tokens: 884
+slow: vit_large_patch14_dinov2.lvd142m
+slow_zoom: 1
+tokens: 1369

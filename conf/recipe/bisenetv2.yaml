@@ -13,6 +13,7 @@ warmup: 1000
 stretch: null
 crop: [512, 1024]
 scales: [0.75, 1, 1.25, 1.5, 1.75, 2]
+windows: 1
 flip: true
 colour: 0
 augment: []

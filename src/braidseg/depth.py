@@ -10,7 +10,7 @@ PhotoRange = tuple[float, float]
 
 FULL_RANGE: PhotoRange = (0, 65535)
 TAIL = 0.1  # per cent of the pixels at each end, which hot and dead ones do not fill
-NO_DATA = -9999  # maps mark their gaps with this, or lower
+NO_DATA = -9999  # maps mark their gaps with this, a lower number, or NaN
 SAMPLED_SIDE = 1000
 LEAST_INSIDE = 0.05  # of the span of a photo's levels
 

@@ -77,13 +77,13 @@ def follow(tmp_path, toy, monkeypatch):
 def leave_other_runs():
     """One that the docs' pattern matches too, one on other data, and the demo's folder."""
     own = ["data=custom", "data.root=my-photos", "pretrained=false"]
-    cli("train", *own, "recipe.steps=1", "seed=1")
+    cli("train", "model=braid_m", *own, "recipe.steps=1", "seed=1")
     cli("train", *TINY)
     cli("train", *TINY, "out=runs/demo")
 
 
 def newest_of(folder):
-    (run,) = folder.glob("runs/braid_n-custom-s0-*")
+    (run,) = folder.glob("runs/braid_m-custom-s0-*")
     return f"is used: runs/{run.name}"
 
 

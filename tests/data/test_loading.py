@@ -64,6 +64,20 @@ def test_workers_draw_what_one_process_does_and_never_alike(tmp_path):
     assert drawn[0] == drawn[1] and len(set(drawn[1])) == 12
 
 
+def test_more_windows_find_a_rare_class_more_often():
+    labels = np.zeros((96, 96), np.uint8)
+    labels[:8, :8] = 1
+    labels[48:] = 255  # which is rare to the counts, but no class
+    found = []
+    for windows in (1, 4):
+        counts = np.bincount(labels[labels < 255])
+        augment = Augmentation(InputSize(96, 96), (64, 64), [1], True, 0, None, windows, counts)
+        crops = [augment(photo(0, (96, 96)), labels, [seed]) for seed in range(400)]
+        found.append(np.mean([(crop.labels == 1).any() for crop in crops]))
+    chance = (8 / 33) ** 2
+    assert found == pytest.approx([chance, 1 - (1 - chance) ** 4], abs=0.05)
+
+
 @pytest.mark.parametrize(("images", "processes"), [(5, 1), (5, 2), (5, 3), (1, 2)])
 def test_validation_shares_hold_each_image_once(tmp_path, images, processes):
     make_folders(tmp_path / "train", [blocks()], first=9)

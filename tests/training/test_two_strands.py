@@ -21,16 +21,15 @@ from support import (
     photo,
     refusal,
     runs_in,
+    save,
     train,
 )
 from torch.nn import functional as F
 
 import braidseg
-from braidseg.data.crops import coarse
-from braidseg.data.transforms import Augmentation
 from braidseg.models.layers import Normalise
 from braidseg.models.two_strands import SlowStrand, ViewSize
-from braidseg.scaling import InputSize, resize_rgb
+from braidseg.scaling import resize_rgb
 from braidseg.spec import IMAGENET
 from braidseg.training.slow_features import SlowFeatures, under_crops
 
@@ -47,16 +46,16 @@ def network(classes=3, **options):
     return braidseg.create_model("braid_m", classes, pretrained=False, **SMALL_STRANDS | options)
 
 
-@given(st.integers(8, 4000), st.integers(8, 4000), st.integers(1, 2000))
-def test_a_view_keeps_its_shape_and_its_cost(height, width, tokens):
-    rows, columns = (side / 14 for side in ViewSize(tokens, 14)(height, width))
+@given(st.integers(8, 4000), st.integers(8, 4000), st.floats(0.1, 2), st.integers(1, 2000))
+def test_a_view_keeps_its_shape_within_its_cost(height, width, zoom, tokens):
+    rows, columns = (side / 14 for side in ViewSize(zoom, tokens, 14)(height, width))
     assert rows.is_integer() and columns.is_integer() and 1 <= rows * columns <= 2.25 * tokens
     if min(rows, columns) > 1:
-        assert abs(rows - (tokens * height / width) ** 0.5) < 0.501
+        assert abs(rows - min(zoom * height / 14, (tokens * height / width) ** 0.5)) < 0.501
 
 
 def test_the_features_are_timms_in_its_own_normalisation():
-    strand = SlowStrand("test_vit3", False, 100, IMAGENET).eval()
+    strand = SlowStrand("test_vit3", False, 1, 100, IMAGENET).eval()
     whole, rgb = strand.encoder.transformer, torch.tensor(photo(0, (160, 160)))[None]
     config = timm.get_pretrained_cfg("test_vit3")
     assert config.mean != IMAGENET.mean
@@ -97,25 +96,28 @@ def test_features_are_cut_as_grid_sample_cuts_them(rows, columns, seed):
     torch.testing.assert_close(under_crops([features], origins, [3, 4]), expected)
 
 
-@given(st.integers(0, 999))
-def test_features_move_with_the_crop(seed):
-    """The image and the features are the same two ramps."""
-
-    def ramps(height, width):
-        return np.dstack(np.meshgrid(*[(np.arange(n) + 0.5) * 255 / n for n in (width, height)]))
-
-    rgb = np.dstack([ramps(96, 128), np.zeros((96, 128))]).round().astype(np.uint8)
-    augment = Augmentation(InputSize(96, 128), (64, 64), [0.75, 1, 2], True, 0)
-    crop = augment(rgb, np.zeros((96, 128), np.uint8), [seed], True)
-    (cut,) = under_crops([torch.tensor(ramps(24, 32))], coarse(crop.origins)[None], [4, 4])
-    shown = crop.rgb.reshape(4, 16, 4, 16, 3).mean((1, 3))[..., :2]
-    np.testing.assert_allclose(cut.permute(1, 2, 0), shown, atol=2)
+@pytest.mark.parametrize("flip", [True, False])
+def test_each_view_is_cut_as_its_crop_was(tmp_path, flip):
+    """The picture is two ramps, and its views stand in for their features."""
+    steps = [(np.arange(n) + 0.5) * 255 / n for n in (128, 96)]
+    ramps = np.dstack([*np.meshgrid(*steps), np.zeros((96, 128))]).round().astype(np.uint8)
+    make_folders(tmp_path / "val", [blocks()], first=1)
+    (image,) = make_folders(tmp_path / "train", [blocks(size=(96, 128))]).glob("images/*")
+    save(ramps, image)
+    stream = braidseg.SegmentationDataModule(tmp_path, crop=64, colour=0, flip=flip).stream
+    stream.view_size, kinds = ViewSize(1, 1000, 8), set()
+    for item in map(stream.__getitem__, range(40)):
+        view = item["views"].float()
+        (cut,) = under_crops([view], item["origins"][None], [4, 4])
+        torch.testing.assert_close(cut, F.avg_pool2d(item["image"].float(), 16), atol=2, rtol=0)
+        kinds.add((view.shape, bool(view[0, 0, 0] > view[0, -1, 0])))
+    assert len(kinds) == 3 + flip and any(is_mirrored for _, is_mirrored in kinds) == flip
 
 
 def test_a_run_is_the_same_whatever_the_cache_holds(small, tmp_path, cache, monkeypatch):
     first = train(tmp_path / "cold", *small, *TWO_STRANDS)
     files = sorted(cache.glob("features/*/*.npy"))
-    assert len(files) == 5  # one for each picture, however it was cropped or mirrored
+    assert 5 <= len(files) <= 17  # of 24 crops: up to four views of four pictures, and val
 
     with monkeypatch.context() as patch:
         patch.delattr(SlowFeatures, "_computed")

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,9 +16,20 @@ from braidseg.data.listing import Sample
 from braidseg.data.transforms import Augmentation
 from braidseg.labels import IGNORE
 from braidseg.models.two_strands import ViewSize
-from braidseg.scaling import resize_rgb, size_of
+from braidseg.scaling import resize_labels, resize_rgb, size_of
 
 ORIGINS_STRIDE = 4
+KEPT_BYTES = 2**29  # of decoded pictures: on a CPU, decoding is up to a third of a quick step
+
+
+class _View(NamedTuple):
+    scale: float
+    is_mirrored: bool
+
+
+# A few pictures are each shown to a slow strand in several ways. For many, that gains nothing.
+VIEWS = (_View(1, False), _View(1.14, True), _View(0.87, False), _View(1, True))
+ENOUGH_VIEWS = 64
 
 
 @lru_cache(maxsize=4)
@@ -43,6 +54,8 @@ class TrainingStream(data.Dataset):
         self.seed = seed
         self.teacher_files: dict[Sample, Path] = {}
         self.view_size: ViewSize | None = None  # of the slow strand, if the network has one
+        self._decoded: dict[tuple[Sample, ViewSize | None], list[np.ndarray]] = {}
+        self._room = KEPT_BYTES
 
     def __len__(self) -> int:
         """One pass: it shows each labelled image once."""
@@ -50,17 +63,12 @@ class TrainingStream(data.Dataset):
 
     def __getitem__(self, position: int) -> dict[str, Tensor]:
         sample = self.sample_at(position)
-        size = self.dataset.facts[sample].size
-        view_size = self.view_size and self.view_size(*self.augment.input_size.for_image(*size))
-        least_side = max(self.augment.least_side(size), min(view_size or [0]))
-        rgb = self.dataset.read_photo(sample, least_side)
-        if sample.mask:
-            labels = self.dataset.read_labels(sample)
-        else:
+        if not sample.mask:
             mark_used(sample.image)
-            labels = np.full(size_of(rgb), IGNORE, np.uint8)
-        with_origins = bool(self.teacher_files or view_size)
-        crop = self.augment(rgb, labels, [self.seed, 1, position], with_origins)
+        rgb, labels, *views = self._decoded.get((sample, self.view_size)) or self._decode(sample)
+        crop = self.augment(
+            rgb, labels, [self.seed, 1, position], bool(self.teacher_files or views)
+        )
         item = {"image": _planes(crop.rgb), "mask": torch.from_numpy(crop.labels)}
         if crop.origins is None:
             return item
@@ -69,9 +77,32 @@ class TrainingStream(data.Dataset):
             mark_used(self.teacher_files[sample])
             whole = np.load(self.teacher_files[sample])["probabilities"]
             item["teacher_probabilities"] = under_crop(whole, origins)
-        if view_size:
-            item |= {"views": torch.tensor(resize_rgb(rgb, view_size)), "origins": origins}
+        if views:
+            choice = np.random.default_rng([self.seed, 3, position]).integers(len(views))
+            view = torch.tensor(views[choice])
+            if VIEWS[choice].is_mirrored and self.augment.flip:
+                view, origins = view.flip(1), origins * torch.tensor([-1, 1]).view(2, 1, 1)
+            item |= {"views": view, "origins": origins}
         return item
+
+    def _decode(self, sample: Sample) -> list[np.ndarray]:
+        """The picture, its labels, and a slow strand's views of it."""
+        size, view_sizes = self.dataset.facts[sample].size, []
+        if self.view_size:
+            count = max(1, ENOUGH_VIEWS // (len(self.samples) + len(self.dataset.unlabelled)))
+            scaled = self.augment.input_size.for_image(*size)
+            view_sizes = [self.view_size.times(view.scale)(*scaled) for view in VIEWS[:count]]
+        least_side = max([self.augment.least_side(size), *map(min, view_sizes)])
+        rgb = self.dataset.read_photo(sample, least_side)
+        if sample.mask:
+            labels = resize_labels(self.dataset.read_labels(sample), size_of(rgb))
+        else:
+            labels = np.full(size_of(rgb), IGNORE, np.uint8)
+        arrays = [rgb, labels, *(resize_rgb(rgb, view_size) for view_size in view_sizes)]
+        # Workers decode beside training, and each would keep a copy.
+        if (cost := sum(a.nbytes for a in arrays)) <= self._room and not data.get_worker_info():
+            self._decoded[sample, self.view_size], self._room = arrays, self._room - cost
+        return arrays
 
     def sample_at(self, position: int) -> Sample:
         """Unlabelled pictures are spread evenly among the others, and never outnumber them."""

@@ -47,6 +47,7 @@ class SegmentationDataModule(LightningDataModule):
         transform: An albumentations transform for each crop, on uint8. What it fills is ignored.
         stretch: (height, width) to resize whole images to, whatever their shape.
         scales: A crop is taken at one of these.
+        windows: Of so many random windows, a crop takes the one with the most of rare classes.
         flip: By default on, unless a class name says left or right.
         colour: The strength of colour jitter.
         teacher: A run or an export, whose probabilities come as `teacher_probabilities`.
@@ -69,6 +70,7 @@ class SegmentationDataModule(LightningDataModule):
         transform: Any = None,
         stretch: Size | None = None,
         scales: Sequence[float] = (0.75, 1, 1.25, 1.5),
+        windows: int = 1,
         flip: bool | None = None,
         colour: float = 0.2,
         teacher: str | Path | None = None,
@@ -93,7 +95,10 @@ class SegmentationDataModule(LightningDataModule):
             self.dataset, is_custom, _sides(size), _sides(stretch), _sides(crop), flip
         )
         self.input_size, self.crop = view.input_size, view.crop
-        augment = Augmentation(view.input_size, view.crop, [*scales], view.flip, colour, transform)
+        pixels = self.dataset.pixel_counts(self.dataset.labelled("train")).sum(0)
+        augment = Augmentation(
+            view.input_size, view.crop, [*scales], view.flip, colour, transform, windows, pixels
+        )
         self.stream = TrainingStream(
             self.dataset, augment, default_seed() if seed is None else seed
         )

@@ -108,9 +108,7 @@ class Layers:
         canvas = np.zeros(shapes[0].shape, np.uint8)
         layers = zip(self.paths, self.values, shapes, strict=True)
         for path, value, shape in sorted(layers, key=lambda layer: -np.count_nonzero(layer[2])):
-            if shape.shape != canvas.shape:
-                what = f"has another size than {self.paths[0]}"
-                raise FileError(path, what, "Make them the same size.")
+            _check_size(path, shape, self.paths[0], canvas)
             canvas[shape] = value
         return RawMask(canvas)
 
@@ -128,9 +126,7 @@ class Parts:
         whole = read_mask(self.paths[0])
         for path in self.paths[1:]:
             part = read_mask(path)
-            if part.values.shape != whole.values.shape:
-                what = f"has another size than {self.paths[0]}"
-                raise FileError(path, what, "Make them the same size.")
+            _check_size(path, part.values, self.paths[0], whole.values)
             if not np.array_equal(part.palette, whole.palette):  # type: ignore[arg-type]
                 whole, part = RawMask(whole.colours), RawMask(part.colours)
             whole = replace(whole, values=np.where(read_shape(path), part.values, whole.values))
@@ -138,6 +134,11 @@ class Parts:
 
     def fingerprint(self) -> str:
         return json_hash([*map(file_hash, self.paths)])
+
+
+def _check_size(path: Path, values: np.ndarray, first: Path, firsts_values: np.ndarray) -> None:
+    if values.shape != firsts_values.shape:
+        raise FileError(path, f"has another size than {first}", "Make them the same size.")
 
 
 def read_shape(path: Path) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What a layout's reader is given, and what it finds there."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -49,6 +50,10 @@ class Sample:
     name: str  # unique in its split, and the same wherever the dataset lies
     image: Path
     mask: MaskSource | None  # None in test splits whose labels are not public
+
+    def search(self, expression: str) -> re.Match[str] | None:
+        """In the path that `data.groups` is about."""
+        return re.search(expression, self.name + self.image.suffix)
 
 
 @dataclass(frozen=True)

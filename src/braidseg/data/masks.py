@@ -12,6 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from braidseg.depth import NO_DATA
 from braidseg.errors import FileError
 from braidseg.labels import Colour
 from braidseg.media.images import Raster, read_raster
@@ -19,7 +20,7 @@ from braidseg.scaling import row_bands
 
 COLOUR = 1 << 24  # set in the value of every colour that is not a grey
 TRANSPARENT = 1 << 25
-NO_DATA = -9999  # also stands for NaN and the lowest floats, which maps use for their gaps
+
 WHITE = 255
 CUT_OUT_COLOURS = 64
 

@@ -15,7 +15,7 @@ LEAST_WIDTH = 2  # pixels, of a class's lines once they are scaled
 MOST_PIXELS = 4096 * 4096  # however thin they are
 PASSES = 20  # over every training pixel
 # What a network with a slow strand needs: its features know much, and see beyond the crop.
-TWO_STRAND_PASSES, TWO_STRAND_CROP = 4, 5 / 8
+TWO_STRAND_STEPS, TWO_STRAND_PASSES, TWO_STRAND_CROP = 1500, (4, 12), 5 / 8
 LEAST_STEPS, MOST_STEPS = 300, 40_000
 
 
@@ -34,7 +34,7 @@ class View:
         one_pass = images * self.pixels / (batch_size * math.prod(self.crop))
         needed = PASSES * one_pass
         if self.has_slow_strand:
-            needed = LEAST_STEPS + TWO_STRAND_PASSES * one_pass
+            needed = np.clip(TWO_STRAND_STEPS, *np.multiply(TWO_STRAND_PASSES, one_pass))
         return int(np.clip(round(needed, -2), LEAST_STEPS, MOST_STEPS))
 
 

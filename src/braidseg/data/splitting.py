@@ -1,6 +1,5 @@
 """Holding out images for validation, and spotting the same picture on both sides."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -77,7 +76,7 @@ def hold_out(
 
 
 def _named_groups(samples: list[Sample], expression: str) -> Level:
-    matches = [re.search(expression, s.name + s.image.suffix) for s in samples]
+    matches = [sample.search(expression) for sample in samples]
     if missed := [sample for sample, match in zip(samples, matches, strict=True) if not match]:
         raise UserError(
             f"data.groups={expression} finds nothing in {len(missed)} of the {len(samples)} paths, "

@@ -1,5 +1,6 @@
 """Training augmentation: a random window at a random scale, then albumentations."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import albumentations as A
@@ -10,6 +11,7 @@ from braidseg.labels import IGNORE
 from braidseg.scaling import InputSize, Size, resize_labels, resize_rgb, size_of
 
 PADDING = (124, 116, 104)  # zero after normalisation, like a convolution's own padding
+RAREST = 1e-4  # of the pixels; a class with fewer is sought no harder
 
 
 class Crop(NamedTuple):
@@ -18,8 +20,17 @@ class Crop(NamedTuple):
     origins: np.ndarray | None  # each pixel's (x, y) in the image, -1 to 1; padding is far outside
 
 
+class _Window(NamedTuple):
+    cut: tuple[slice, slice]  # of the picture
+    size: Size  # once it is scaled
+
+
 class Augmentation:
-    """Every random choice follows from the seed given with the sample, in any process."""
+    """Every random choice follows from the seed given with the sample, in any process.
+
+    Of so many random `windows`, a crop takes the one that shows the most of rare classes, going by
+    the `class_pixels` of the whole training set.
+    """
 
     def __init__(
         self,
@@ -29,7 +40,13 @@ class Augmentation:
         flip: bool,
         colour: float,
         transform: Any = None,
+        windows: int = 1,
+        class_pixels: np.ndarray | None = None,
     ) -> None:
+        self.flip, self.windows = flip, windows
+        self.rarity = np.zeros(IGNORE + 1)
+        if class_pixels is not None:
+            self.rarity[: len(class_pixels)] = 1 / (class_pixels / class_pixels.sum() + RAREST)
         self.input_size = input_size
         self.crop = crop
         self.scales = scales
@@ -53,32 +70,35 @@ class Augmentation:
         self, rgb: np.ndarray, labels: np.ndarray, seed: list[int], with_origins: bool = False
     ) -> Crop:
         rng = np.random.default_rng(seed)
-        if size_of(labels) != size_of(rgb):
-            labels = resize_labels(labels, size_of(rgb))
-        source = np.array(size_of(rgb))
-        scale = rng.choice(self.scales)
-        scaled = np.multiply(self.input_size.for_image(*size_of(rgb)), scale)
-        shown = np.minimum(scaled.round().clip(1), self.crop).astype(int)
-        # Cutting before resizing spares the pixels that the crop would throw away.
-        window = (shown * source / scaled).round().clip(1, source).astype(int)
-        top, left = rng.integers(source - window + 1)
-        cut = np.s_[top : top + window[0], left : left + window[1]]
-        size = int(shown[0]), int(shown[1])
+        windows = [self._window(size_of(rgb), rng) for _ in range(self.windows)]
+        cut, size = max(windows, key=partial(self._interest, labels)) if windows[1:] else windows[0]
         self.finish.set_random_seed(int(rng.integers(2**31)))
-        targets = {"image": resize_rgb(rgb[cut], size), "mask": resize_labels(labels[cut], size)}
+        image = resize_rgb(rgb[cut], size).copy()  # a transform may write to it
+        targets = {"image": image, "mask": resize_labels(labels[cut], size)}
         if with_origins:
-            rows, columns = (
-                (2 * (start + (np.arange(count) + 0.5) * span / count) / whole - 1).astype(
-                    np.float32
-                )
-                for start, span, count, whole in zip((top, left), window, size, source, strict=True)
-            )
+            rows, columns = map(_centres, cut, size, size_of(rgb))
             targets["origins"] = np.dstack(np.meshgrid(columns, rows))
         targets = self.finish(**targets)
         if self.transform:
             targets = self._transformed(targets, int(rng.integers(2**31)))
         whole = {key: np.ascontiguousarray(value) for key, value in targets.items()}
         return Crop(whole["image"], whole["mask"], whole.get("origins"))
+
+    def _window(self, source: Size, rng: np.random.Generator) -> _Window:
+        scaled = np.multiply(self.input_size.for_image(*source), rng.choice(self.scales))
+        shown = np.minimum(scaled.round().clip(1), self.crop).astype(int)
+        # Cutting before resizing spares the pixels that the crop would throw away.
+        height, width = (shown * source / scaled).round().clip(1, source).astype(int)
+        top, left = rng.integers(np.subtract(source, (height, width)) + 1)
+        cut = slice(top, top + height), slice(left, left + width)
+        return _Window(cut, (int(shown[0]), int(shown[1])))
+
+    def _interest(self, labels: np.ndarray, window: _Window) -> float:
+        """The root makes a little of several classes worth more than much of one."""
+        sample = resize_labels(
+            labels[window.cut], (window.size[0] // 4 + 1, window.size[1] // 4 + 1)
+        )
+        return np.sqrt(np.bincount(sample.ravel(), minlength=IGNORE + 1) * self.rarity).sum()
 
     def _transformed(self, targets: dict[str, Any], seed: int) -> dict[str, Any]:
         self.transform.set_random_seed(seed)
@@ -94,3 +114,9 @@ class Augmentation:
         if "origins" in targets:
             targets["origins"] = np.where(filled[..., None], np.float32(IGNORE), targets["origins"])
         return targets
+
+
+def _centres(cut: slice, count: int, whole: int) -> np.ndarray:
+    """Of so many pixels that cover a stretch of a picture's side, from -1 to 1."""
+    places = cut.start + (np.arange(count) + 0.5) * (cut.stop - cut.start) / count
+    return (2 * places / whole - 1).astype(np.float32)

@@ -1,6 +1,5 @@
 """Opens a dataset the way that a model's training read its own."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,9 +37,7 @@ def open_for_model(
     listing = _listed(root, saved, overrides)
     if bool(listing.classes) != spec.data.get("names_classes"):
         saved |= {"classes": None, "ignore": []}
-    if not all(
-        re.search(saved.get("groups") or "", s.name + s.image.suffix) for s in listing.samples
-    ):
+    if not all(sample.search(saved.get("groups") or "") for sample in listing.samples):
         saved["groups"] = None
     options = validated(DataOptions, saved | overrides, "data.")
     run = RunFolder(model if model.is_dir() else model.parent)

@@ -9,7 +9,7 @@ from torch import nn
 
 from braidseg.errors import UserError
 from braidseg.models.backbones import weight_file
-from braidseg.models.parts import ARCHITECTURE
+from braidseg.models.parts import ARCHITECTURE, TORCHVISION
 from braidseg.targets import OWN, TARGET, described, prepared, refuse_untrusted
 
 
@@ -50,7 +50,7 @@ def _check_value(name: str, value: Any, kind: Any) -> None:
 
 
 def _is_torchvisions(architecture: dict[str, Any]) -> bool:
-    return str(architecture.get(TARGET)).startswith("torchvision.models.segmentation.")
+    return str(architecture.get(TARGET)).startswith(TORCHVISION)
 
 
 def _in_its_own_words(architecture: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from braidseg.spec import IMAGENET, Normalisation
 from braidseg.targets import described, target_of
 
 ARCHITECTURE = "braidseg_architecture"  # the attribute that holds what builds a network again
+TORCHVISION = "torchvision.models.segmentation."  # its networks declare nothing
 PROBE = (64, 64)
 FROZEN_LEVELS = 2  # of a pretrained encoder
 
@@ -55,7 +56,7 @@ def normalisation_of(network: nn.Module) -> Normalisation:
 
 
 def encoder_of(network: nn.Module) -> nn.Module | None:
-    is_torchvisions = type(network).__module__.startswith("torchvision.models.segmentation")
+    is_torchvisions = type(network).__module__.startswith(TORCHVISION)
     encoder = getattr(network, "backbone" if is_torchvisions else "encoder", None)
     return encoder if isinstance(encoder, nn.Module) else None
 

@@ -17,13 +17,14 @@ from braidseg.spec import Normalisation
 
 DINOV2_S = "vit_small_patch14_dinov2.lvd142m"
 JOIN = 16  # the stride at which the strands meet
-LIMITS = {"tokens": (1, 16384), "zoom": (0.25, 4), "dropout": (0, 0.9)}
+LIMITS = {"slow_zoom": (0.05, 4), "tokens": (1, 16384), "zoom": (0.25, 4), "dropout": (0, 0.9)}
 
 
 @dataclass(frozen=True)
 class ViewSize:
-    """The size at which a picture has about so many whole patches, and keeps its shape."""
+    """A picture's size times `zoom`, in whole patches. It is less if those exceed `tokens`."""
 
+    zoom: float
     tokens: int
     patch: int
 
@@ -31,22 +32,30 @@ class ViewSize:
         rows, columns = self.traced(height, width)
         return int(rows), int(columns)
 
+    def times(self, scale: float) -> "ViewSize":
+        return ViewSize(self.zoom * scale, round(self.tokens * scale**2), self.patch)
+
     def traced(self, height: Any, width: Any) -> Any:
         """In tensors, so that an export takes any size."""
         sides = torch.stack([torch.as_tensor(height), torch.as_tensor(width)]).float()
-        # The margin keeps runtimes that round a root differently from disagreeing at a half.
-        patches = sides * (self.tokens / (sides[0] * sides[1])).sqrt() + 0.5001
+        scale = (self.tokens / (sides[0] * sides[1])).sqrt().clamp(max=self.zoom / self.patch)
+        patches = sides * scale + 0.5001  # runtimes must not disagree at a half
         return (patches.clamp(1, self.tokens).long() * self.patch).unbind()
 
 
 class SlowStrand(nn.Module):
-    """A ViT's features of a picture that is scaled to about `tokens` patches. It never learns.
+    """A ViT's features of a picture that is scaled as `ViewSize` says. It never learns.
 
     It takes images in the fast strand's `normalisation`.
     """
 
     def __init__(
-        self, name: str, pretrained: bool | str, tokens: int, normalisation: Normalisation
+        self,
+        name: str,
+        pretrained: bool | str,
+        zoom: float,
+        tokens: int,
+        normalisation: Normalisation,
     ) -> None:
         super().__init__()
         try:
@@ -56,10 +65,8 @@ class SlowStrand(nn.Module):
             raise UserError(said.replace("pretrained=FILE", "model.slow_weights=FILE")) from None
         if not isinstance(encoder, Tokens):
             raise UserError(f"model.slow={name} is not a plain ViT, such as {DINOV2_S}.")
-        self.encoder, self.view_size = (
-            encoder.requires_grad_(False),
-            ViewSize(tokens, encoder.patch),
-        )
+        self.encoder = encoder.requires_grad_(False)
+        self.view_size = ViewSize(zoom, tokens, encoder.patch)
         self.channels = encoder.channels[encoder.patch]
         (mean, deviation), (own_mean, own_deviation) = (
             torch.tensor(moments).view(2, 3, 1, 1)
@@ -91,8 +98,9 @@ class TwoStrands(Braid):
             of the backbone's.
         slow: The slow strand's ViT, by its timm name.
         slow_weights: A file of its weights, instead of the hub's.
-        tokens: About how many patches it sees.
-        zoom: How much larger than the image the fast strand sees it.
+        slow_zoom: The scale at which it sees the image.
+        tokens: About the most patches that it takes. It sees a larger image at a smaller scale.
+        zoom: The scale at which the fast strand sees the image.
         width: The decoder's channels.
         detail: Adds the multipath paper's asymmetric branch.
         dropout: The share of the slow strand's channels that a training crop does without.
@@ -109,19 +117,22 @@ class TwoStrands(Braid):
         pretrained: bool | str = False,
         slow: str = DINOV2_S,
         slow_weights: str | None = None,
-        tokens: int = 336,
+        slow_zoom: float = 0.625,
+        tokens: int = 1024,
         zoom: float = 1.5,
         width: int = 96,
         detail: bool = False,
         dropout: float = 0.25,
     ) -> None:
-        for key, value in {"tokens": tokens, "zoom": zoom, "dropout": dropout}.items():
+        given = {"slow_zoom": slow_zoom, "tokens": tokens, "zoom": zoom, "dropout": dropout}
+        for key, value in given.items():
             least, most = LIMITS[key]
             if not least <= value <= most:
                 raise UserError(f"model.{key}={value}: it must lie from {least} to {most}.")
         super().__init__(num_classes, backbone, pretrained, width, detail)
         self.zoom = zoom
-        self.slow = SlowStrand(slow, slow_weights or bool(pretrained), tokens, self.normalisation)
+        start = slow_weights or bool(pretrained)
+        self.slow = SlowStrand(slow, start, slow_zoom, tokens, self.normalisation)
         self.project = nn.Sequential(
             nn.Dropout2d(dropout), *Conv(self.slow.channels, width, 1, relu=False)
         )

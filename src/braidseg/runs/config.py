@@ -23,6 +23,9 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Target = dict[str, Any]  # a `_target_` and its arguments
 
 DEEPEST_STRIDE = 32
+USUAL = {"frozen_levels": FROZEN_LEVELS, "windows": 1}
+# Its crops are small and its runs short, so that chance alone would seldom show it a rare class.
+BESIDE_A_SLOW_STRAND = {"frozen_levels": TwoStrands.frozen_levels, "windows": 3}
 
 
 class Recipe(Settings):
@@ -41,6 +44,7 @@ class Recipe(Settings):
     stretch: tuple[Side, Side] | None
     crop: tuple[Side, Side] | None
     scales: list[Annotated[float, Field(ge=0.1, le=10)]] = Field(min_length=1)
+    windows: Annotated[int, Field(ge=1, le=100)] | None = 1
     flip: bool | None
     colour: Share
     augment: list[Target] = Field(default=[])
@@ -161,8 +165,8 @@ def complete(job: Job, dataset: Dataset) -> Job:
     images = len(dataset.labelled("train"))
     steps = recipe.steps or view.steps(images, recipe.batch_size * job.accumulation)
     chosen = {"steps": steps, "crop": crop, "flip": view.flip}
-    if recipe.frozen_levels is None:
-        chosen["frozen_levels"] = TwoStrands.frozen_levels if has_slow_strand else FROZEN_LEVELS
+    usual = BESIDE_A_SLOW_STRAND if has_slow_strand else USUAL
+    chosen |= {key: value for key, value in usual.items() if getattr(recipe, key) is None}
     data = {
         "size": view.size,
         "root": str(dataset.root.resolve()) if job.data.root else None,

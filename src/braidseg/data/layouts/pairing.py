@@ -78,7 +78,7 @@ class Pairing:
     def _match_all(self, masks: list[Path]) -> Iterator[Match]:
         """A name may fit in several ways. The way that fits the most masks is the true one."""
         options = {mask: list(self._holding_whole(mask)) for mask in masks}
-        if 2 * sum(len({o.tag for o in found}) > 0 for found in options.values()) < len(masks):
+        if 2 * sum(map(bool, options.values())) < len(masks):
             options = {mask: [*options[mask], *self._holding_core(mask)] for mask in masks}
         votes = Counter(tag for found in options.values() for tag in {o.tag for o in found})
         for mask, found in options.items():
