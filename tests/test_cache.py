@@ -1,4 +1,5 @@
 import os
+import re
 import time
 
 import pytest
@@ -14,6 +15,7 @@ def stored(tmp_path, monkeypatch):
     monkeypatch.setenv("BRAIDSEG_CACHE_GB", "4.001e-7")
 
     def store(name, age):
+        name = re.sub("/([a-f])/", lambda letter: f"/{32 * letter[1]}/", name)
         (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(bytes(100))
         os.utime(path, (time.time() - age,) * 2)
@@ -25,7 +27,7 @@ def stored(tmp_path, monkeypatch):
 def test_the_three_caches_share_a_budget_and_the_longest_unused_go_first(stored):
     names = ["frames/a/0.jpg", "features/b/0.npy", "teachers/c/0.npz", "features/b/1.npy"]
     files = [stored(name, (9 - n) * GRACE) for n, name in enumerate(names)]
-    other, room = stored("datasets/d/0.png", 99 * GRACE), Room()
+    other, room = stored("frames/holiday/0.png", 99 * GRACE), Room()
     for gone in range(4):
         assert [path.exists() for path in files] == [False] * gone + [True] * (4 - gone)
         assert room.make(100)

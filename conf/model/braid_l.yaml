@@ -1,5 +1,5 @@
 _target_: braidseg.models.TwoStrands
-backbone: ${either:${backbone},mobilenetv4_conv_base.e2400_r224_in1k}
+backbone: ${either:${backbone},mobilenetv4_conv_small.e2400_r224_in1k}
 pretrained: ${pretrained}
 slow: vit_base_patch14_dinov2.lvd142m
 slow_zoom: 1

@@ -16,6 +16,7 @@ from braidseg.files import cache_dir, cache_root
 
 BUDGET_VARIABLE, DEFAULT_BUDGET_GB = "BRAIDSEG_CACHE_GB", 10
 FEATURES, TEACHERS, FRAMES = "features", "teachers", "frames"
+HASH = "[0-9a-f]" * 32  # the cache may be put where a user has a frames/ of their own
 LAST_USE = ".used"  # stands for its folder: a frame with a new date would be checked again
 GRACE = 24 * 3600  # seconds after which a folder's job is taken to have ended
 LEFT_ON_DISK = 2 * 10**9  # bytes, for checkpoints and everything else
@@ -33,7 +34,7 @@ def budget() -> float:
 
 def mark_used(path: Path) -> None:
     """Does nothing to a file outside these caches."""
-    if path.parent.parent.parent == cache_root():
+    if path.parent.parent.parent == cache_root() and path.parent.match(HASH):
         with suppress(OSError):  # whoever reads the file reports it
             if (clock := _clock_of(path)) != path:
                 clock.touch()
@@ -83,7 +84,7 @@ class Room:
     def _count(self) -> None:
         last_uses, used = {}, 0
         for name in (FEATURES, TEACHERS, FRAMES):
-            for path in cache_dir(name).glob("*/*"):
+            for path in cache_dir(name).glob(f"{HASH}/*"):
                 with suppress(OSError, ValueError):
                     used += path.stat().st_size
                     last_uses[path] = _last_use(path)

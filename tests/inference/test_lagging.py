@@ -60,8 +60,14 @@ def test_lagging_features_follow_the_picture():
     assert 1 - aligned < (1 - left_behind) / 2
 
 
-def test_a_cut_is_seen_at_once():
-    frames, segmenter = [*pan(PACE + 2, 1), *pan(2, 1, seed=8)], segmenter_on(Colours())
+def between_bars(frame):
+    return frame * (abs(np.arange(SIZE[1]) - SIZE[1] / 2) < 40)[:, None]
+
+
+@pytest.mark.parametrize("shown", [np.copy, between_bars, lambda frame: frame // 8])
+def test_a_cut_is_seen_at_once(shown):
+    frames = [shown(frame) for frame in (*pan(PACE + 2, 1), *pan(2, 1, seed=8))]
+    segmenter = segmenter_on(Colours())
     np.testing.assert_equal(list(segmenter.stream(frames))[PACE + 2], segmenter(frames[PACE + 2]))
 
 

@@ -11,7 +11,7 @@ import braidseg
 from braidseg.models import parts
 from braidseg.models.layers import MIN_POOLED_BATCH, PooledNorm
 from braidseg.models.weights import load_network, start_from
-from braidseg.runs.catalogue import model_names
+from braidseg.runs.catalogue import model_names, named_architecture
 from braidseg.spec import IMAGENET, read_spec
 from braidseg.training.sync_batch_norm import SyncBatchNorms
 
@@ -40,6 +40,13 @@ def test_a_model_normalises_as_its_encoder_was_pretrained(tmp_path, small):
 
     tuned = train(tmp_path / "tuned", *small, *QUICK, f"init={run}")
     assert read_spec(tuned / "model.safetensors").normalisation == spec.normalisation
+
+
+@pytest.mark.parametrize("name", model_names())
+def test_each_encoder_has_pretrained_weights(name):
+    architecture = named_architecture(name, None)
+    for encoder in filter(None, map(architecture.get, ("backbone", "slow"))):
+        assert encoder in timm.list_pretrained()
 
 
 @pytest.mark.parametrize("name", model_names())

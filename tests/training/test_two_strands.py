@@ -1,6 +1,7 @@
 """The slow strand: what it sees, its cached features, and training on them."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -28,10 +29,10 @@ from torch.nn import functional as F
 
 import braidseg
 from braidseg.models.layers import Normalise
-from braidseg.models.two_strands import SlowStrand, ViewSize
+from braidseg.models.two_strands import SlowStrand, TwoStrands, ViewSize
 from braidseg.scaling import resize_rgb
 from braidseg.spec import IMAGENET
-from braidseg.training.slow_features import SlowFeatures, under_crops
+from braidseg.training.slow_features import SlowFeatures, cut_as_crops
 
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 
@@ -93,7 +94,7 @@ def test_features_are_cut_as_grid_sample_cuts_them(rows, columns, seed):
     whole = features.permute(2, 0, 1)[None]
     expected = F.grid_sample(whole, grid, padding_mode="border", align_corners=False)
     expected *= grid.abs().amax(3) <= 1
-    torch.testing.assert_close(under_crops([features], origins, [3, 4]), expected)
+    torch.testing.assert_close(cut_as_crops([features], origins, [3, 4]), expected)
 
 
 @pytest.mark.parametrize("flip", [True, False])
@@ -108,7 +109,7 @@ def test_each_view_is_cut_as_its_crop_was(tmp_path, flip):
     stream.view_size, kinds = ViewSize(1, 1000, 8), set()
     for item in map(stream.__getitem__, range(40)):
         view = item["views"].float()
-        (cut,) = under_crops([view], item["origins"][None], [4, 4])
+        (cut,) = cut_as_crops([view], item["origins"][None], [4, 4])
         torch.testing.assert_close(cut, F.avg_pool2d(item["image"].float(), 16), atol=2, rtol=0)
         kinds.add((view.shape, bool(view[0, 0, 0] > view[0, -1, 0])))
     assert len(kinds) == 3 + flip and any(is_mirrored for _, is_mirrored in kinds) == flip
@@ -152,12 +153,13 @@ def test_a_run_resumes_exactly(small, tmp_path, monkeypatch):
     assert_same_training(run, train(tmp_path / "whole", *small, *TWO_STRANDS))
 
 
-def test_a_plain_trainer_learns_on_pictures_of_any_shape(tmp_path):
+@pytest.mark.parametrize("precision", ["32", "bf16-mixed"])
+def test_a_plain_trainer_learns_on_pictures_of_any_shape(tmp_path, precision):
     masks = [blocks(size=size) for size in [(48, 64), (64, 48), (32, 96)] * 2]
     data = braidseg.SegmentationDataModule(make_folders(tmp_path / "set", masks), 4, crop=32)
     module = braidseg.SegmentationModule(network(len(data.classes)), data.classes)
     before = {k: v.clone() for k, v in module.network.state_dict().items()}
-    trainer = Trainer(max_steps=4, **QUIET)
+    trainer = Trainer(max_steps=4, precision=precision, **QUIET)
     trainer.fit(module, data)
     changed = {k for k, v in module.network.state_dict().items() if not torch.equal(v, before[k])}
     assert "project.1.weight" in changed and not any(k.startswith("slow.") for k in changed)
@@ -167,6 +169,16 @@ def test_a_plain_trainer_learns_on_pictures_of_any_shape(tmp_path):
     assert cached["val/loss"] == pytest.approx(direct["val/loss"], rel=0.01)
     module.save(tmp_path / "model.safetensors")
     assert braidseg.load(tmp_path / "model.safetensors")(photo(0)).shape == photo(0).shape[:2]
+
+
+def test_a_subclass_gets_the_same_recipe(small, tmp_path):
+    class Mine(TwoStrands):
+        pass
+
+    words = [*small, "recipe.steps=1", f"out={tmp_path}/runs"]
+    run = braidseg.train(*words, network=partial(Mine, **SMALL_STRANDS))
+    settings = info(run.path)["settings"]
+    assert (settings["recipe.windows"], settings["recipe.frozen_levels"]) == (3, 3)
 
 
 def test_the_slow_strand_can_start_from_a_file(small, tmp_path):

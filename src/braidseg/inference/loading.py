@@ -2,7 +2,9 @@
 
 import importlib.util
 import shutil
+from bisect import bisect
 from importlib.metadata import version
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,7 @@ from braidseg.spec import ModelSpec
 from braidseg.targets import is_own
 
 BACKENDS = ("torch", "onnxruntime", "openvino")
-CACHED_CONVERSIONS = 16
+CACHED_CONVERSIONS, CACHED_BYTES = 16, 2 * 10**9
 
 
 def model_file(model: Path) -> Path:
@@ -134,7 +136,7 @@ def _remember(weights: Path, file: OnnxFile) -> None:
     contents = file.to_model(fixed=False).SerializeToString()
     with atomic(folder / f"{_key(weights)}-{bytes_hash(contents)}.onnx") as temporary:
         temporary.write_bytes(contents)
-    for old in sorted(folder.glob("[!.]*"), key=lambda path: -path.stat().st_mtime)[
-        CACHED_CONVERSIONS:
-    ]:
+    newest_first = sorted(folder.glob("[!.]*"), key=lambda path: -path.stat().st_mtime)
+    totals = list(accumulate(path.stat().st_size for path in newest_first))
+    for old in newest_first[max(1, min(CACHED_CONVERSIONS, bisect(totals, CACHED_BYTES))) :]:
         old.unlink(missing_ok=True)

@@ -10,6 +10,9 @@ from braidseg.scaling import resize_rgb, size_of
 FLOW_SIZE = (128, 224)
 TOLERANCE = 12  # grey levels of change at which a pixel's likeness has fallen to 1/e
 CUT = 0.5  # with less than this share of the picture explained by motion, the past is dropped
+# Black bars and darkness hide a cut from that test, so detail is compared too. Driving at 15 FPS
+# leaves up to 0.16 of it unexplained, and a cut between two house fronts 0.19 or more.
+NEW_DETAIL, DETAIL_GRID = 0.18, (64, 32)
 CHANNELS_PER_WARP = 4
 
 
@@ -35,7 +38,8 @@ class Tracker:
         flow = self._flow.calc(grey, last[2], None)  # type: ignore[call-overload]
         flow = cv2.multiply(flow, (1 / FLOW_SIZE[1], 1 / FLOW_SIZE[0], 0, 0))  # type: ignore[call-overload]
         likeness = _likeness(small, follow(last[1], flow))
-        return Motion(flow, likeness) if likeness.mean() > CUT else None
+        new_detail = _unexplained(_detail(grey), follow(_detail(last[2]), flow))
+        return Motion(flow, likeness) if likeness.mean() > CUT and new_detail < NEW_DETAIL else None
 
 
 def follow(
@@ -54,6 +58,17 @@ def follow(
         return moved(values)
     starts = range(0, values.shape[2], CHANNELS_PER_WARP)
     return np.dstack([moved(values[..., start : start + CHANNELS_PER_WARP]) for start in starts])
+
+
+def _detail(grey: np.ndarray) -> np.ndarray:
+    small = cv2.resize(grey, DETAIL_GRID, interpolation=cv2.INTER_AREA).astype(np.float32)
+    return small - cv2.blur(small, (5, 5))
+
+
+def _unexplained(now: np.ndarray, moved: np.ndarray) -> float:
+    """Of the cells with detail beyond noise, the share in which it has changed."""
+    strength = np.abs(now) + np.abs(moved)
+    return (np.abs(now - moved) > strength / 2 + 1).sum() / max(1, (strength > 2).sum())
 
 
 def _likeness(now: np.ndarray, moved: np.ndarray) -> np.ndarray:

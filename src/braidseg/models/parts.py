@@ -4,6 +4,7 @@ Each of these attributes is optional:
 
 - `encoder`: the module that may be pretrained. It gets its own learning rate, and is frozen.
 - `pretrained`: whether that module is.
+- `frozen_levels`: how much of it is best left as it is.
 - `classifiers`: the layers that give logits, with one row of weights for each class.
 - `normalisation`: the mean and deviation of its input, for colours from 0 to 1.
 """
@@ -53,6 +54,11 @@ def architecture_of(network: nn.Module) -> dict[str, Any]:
 def normalisation_of(network: nn.Module) -> Normalisation:
     mean, deviation = getattr(network, "normalisation", IMAGENET)
     return Normalisation.of(mean, deviation)
+
+
+def frozen_levels_of(network: Any) -> int:
+    """Of a network or its class."""
+    return getattr(network, "frozen_levels", FROZEN_LEVELS)
 
 
 def encoder_of(network: nn.Module) -> nn.Module | None:

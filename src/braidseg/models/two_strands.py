@@ -91,6 +91,8 @@ class SlowStrand(nn.Module):
 class TwoStrands(Braid):
     """The slow strand says what is in the picture, and the fast one where it ends.
 
+    A subclass's `forward` must take `context` too: training and video supply their own.
+
     Args:
         num_classes: The number of logits for each pixel.
         backbone: The fast strand's encoder, by its timm name.

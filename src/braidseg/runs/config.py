@@ -13,19 +13,18 @@ from braidseg.data.sources import default_root
 from braidseg.data.training_set import open_for_training
 from braidseg.errors import UserError
 from braidseg.models.build import weight_files
-from braidseg.models.parts import FROZEN_LEVELS
+from braidseg.models.parts import frozen_levels_of
 from braidseg.models.two_strands import TwoStrands
 from braidseg.scaling import MAX_SIDE
-from braidseg.targets import TARGET, target_of
+from braidseg.targets import TARGET, resolve
 
 Side = Annotated[int, Field(ge=16, le=MAX_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Target = dict[str, Any]  # a `_target_` and its arguments
 
 DEEPEST_STRIDE = 32
-USUAL = {"frozen_levels": FROZEN_LEVELS, "windows": 1}
-# Its crops are small and its runs short, so that chance alone would seldom show it a rare class.
-BESIDE_A_SLOW_STRAND = {"frozen_levels": TwoStrands.frozen_levels, "windows": 3}
+# Beside a slow strand, crops are small and runs short: chance alone would seldom show a rare class.
+SLOW_STRAND_WINDOWS = 3
 
 
 class Recipe(Settings):
@@ -154,7 +153,10 @@ def complete(job: Job, dataset: Dataset) -> Job:
     """Fills in what was left to follow from the data, and makes paths absolute."""
     recipe, is_custom = job.recipe, job.data.name == "custom"
     given = job.data.size, recipe.stretch, recipe.crop, recipe.flip
-    has_slow_strand = job.model.get(TARGET) == target_of(TwoStrands)[TARGET]
+    kind = resolve(str(job.model.get(TARGET)), "model")
+    has_slow_strand = isinstance(kind, type) and issubclass(kind, TwoStrands)
+    if job.init and job.model.get("slow_weights"):
+        raise UserError("init brings its own slow strand. Leave out model.slow_weights.")
     view = choose_view(dataset, is_custom, *given, has_slow_strand)
     crop = view.crop
     if recipe.batch_size == job.processes and max(crop) <= DEEPEST_STRIDE:
@@ -165,7 +167,8 @@ def complete(job: Job, dataset: Dataset) -> Job:
     images = len(dataset.labelled("train"))
     steps = recipe.steps or view.steps(images, recipe.batch_size * job.accumulation)
     chosen = {"steps": steps, "crop": crop, "flip": view.flip}
-    usual = BESIDE_A_SLOW_STRAND if has_slow_strand else USUAL
+    windows = SLOW_STRAND_WINDOWS if has_slow_strand else 1
+    usual = {"frozen_levels": frozen_levels_of(kind), "windows": windows}
     chosen |= {key: value for key, value in usual.items() if getattr(recipe, key) is None}
     data = {
         "size": view.size,

@@ -111,9 +111,18 @@ def _trained_teacher(student: Job, dataset: Dataset, out: Path) -> str | None:
     if student.trainer.get("fast_dev_run"):
         return None
     rehearse(complete(student, dataset), dataset)  # its mistakes must not wait for the teacher
-    say(f"A teacher comes first, to label the {len(dataset.unlabelled)} unlabelled pictures.")
-    while (run := launch(teacher_for(student), out)) and not run.is_finished():
-        wait_for(run)  # another job of the sweep has begun it
+    say(
+        f"A braid_teacher comes first, to label {len(dataset.unlabelled)} pictures. It starts from "
+        "1.2 GB of pretrained weights. To choose another, train it and give teacher=RUN."
+    )
+    try:
+        while (run := launch(teacher_for(student), out)) and not run.is_finished():
+            wait_for(run)  # another job of the sweep has begun it
+    except UserError as error:
+        raise UserError(
+            f"The teacher failed: {error}\nThis command's keys go to the student. To set the "
+            "teacher's, train it with model=braid_teacher, and give teacher=RUN."
+        ) from None
     assert run is not None
     return str(run.path)
 

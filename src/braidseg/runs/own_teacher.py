@@ -13,6 +13,8 @@ def teacher_for(student: Job) -> Job:
     """Of the student it takes only how the data is read, so that a whole sweep shares it."""
     recipe = OmegaConf.to_container(OmegaConf.load(CONF / "recipe/fast.yaml"))
     hardware = {key: student.trainer[key] for key in ("accelerator", "precision")}
+    devices = student.trainer["devices"]
+    hardware |= {"devices": 1 if isinstance(devices, int) else devices[:1], "num_nodes": 1}
     return student.model_copy(
         update={
             "name": NAME,
@@ -23,7 +25,7 @@ def teacher_for(student: Job) -> Job:
             "recipe": validated(Recipe, recipe, "recipe.").model_copy(
                 update={"flip": student.recipe.flip}
             ),
-            "trainer": hardware | {"devices": 1, "num_nodes": 1},
+            "trainer": hardware,
             "callbacks": {},
             "given_callbacks": (),
         }

@@ -35,7 +35,7 @@ from braidseg.training.losses import PixelLoss, SegmentationLoss, shrink_target
 from braidseg.training.muon import Muon
 from braidseg.training.optimisers import OptimiserFactory, build_optimiser
 from braidseg.training.schedules import build_scheduler
-from braidseg.training.slow_features import SlowFeatures, under_crops
+from braidseg.training.slow_features import SlowFeatures, as_batch, cut_as_crops
 from braidseg.training.sync_batch_norm import SyncBatchNorms
 
 Batch = dict[str, Any]
@@ -86,7 +86,7 @@ class SegmentationModule(LightningModule):
         is_pretrained = bool(getattr(network, "pretrained", False))
         self.lr, self.seed = lr, default_seed() if seed is None else seed
         self.encoder_lr = (ENCODER_LR if is_pretrained else 1) if encoder_lr is None else encoder_lr
-        usual = network.frozen_levels if isinstance(network, TwoStrands) else parts.FROZEN_LEVELS
+        usual = parts.frozen_levels_of(network)
         levels = usual * is_pretrained if frozen_levels is None else frozen_levels
         settings: dict[str, Any] = {
             "encoder_lr": self.encoder_lr,
@@ -141,9 +141,9 @@ class SegmentationModule(LightningModule):
         assert isinstance(self.network, TwoStrands) and self._slow_features
         features = self._slow_features(batch["views"])
         if "origins" in batch:
-            cut = under_crops(features, batch["origins"], self.network.cells(image))
+            cut = cut_as_crops(features, batch["origins"], self.network.cells(image))
             return self.network.context(image, cut)
-        return self.network.context(image, torch.stack(features).permute(0, 3, 1, 2).float())
+        return self.network.context(image, as_batch(features))
 
     def adopt(self, data: SegmentationDataModule) -> None:
         """Notes the colours, scale and reading of the data, which a saved model carries."""

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -68,13 +69,19 @@ class SlowFeatures:
         for tensor in (*self.strand.state_dict().values(), self.normalise(_COLOURS)):
             weights.update(tensor.double().contiguous().numpy().data)
         code = file_hash(Path(__file__).parents[1] / "models/encoders.py")
-        return cache_dir(FEATURES) / json_hash([weights.hexdigest(), repr(self.strand), code])
+        makers = [repr(self.strand), code, version("torch"), version("timm")]
+        return cache_dir(FEATURES) / json_hash([weights.hexdigest(), *makers])
 
 
 _COLOURS = torch.tensor([[[[0, 0, 0], [255, 255, 255]]]], dtype=torch.uint8)
 
 
-def under_crops(features: list[Tensor], origins: Tensor, cells: list[int]) -> Tensor:
+def as_batch(features: list[Tensor]) -> Tensor:
+    """Channels first. Autocast on a CPU refuses to stack float16."""
+    return torch.stack([one.float() for one in features]).movedim(-1, 1)
+
+
+def cut_as_crops(features: list[Tensor], origins: Tensor, cells: list[int]) -> Tensor:
     """Whole pictures' features, cut as their crops were: (N, C, *cells), zero on padding.
 
     `origins` is (N, 2, h, w), as `Crop` has them. A mirrored crop gets mirrored features, which
@@ -82,7 +89,7 @@ def under_crops(features: list[Tensor], origins: Tensor, cells: list[int]) -> Te
     """
     grids = F.interpolate(origins.float(), cells, mode="bilinear").permute(0, 2, 3, 1)
     cut = [_sampled(one, grid.flatten(0, 1)) for one, grid in zip(features, grids, strict=True)]
-    return torch.stack(cut).unflatten(1, cells).permute(0, 3, 1, 2).float()
+    return as_batch(cut).unflatten(2, cells)
 
 
 def _sampled(features: Tensor, points: Tensor) -> Tensor:
