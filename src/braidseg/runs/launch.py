@@ -113,7 +113,7 @@ def _trained_teacher(student: Job, dataset: Dataset, out: Path) -> str | None:
     rehearse(complete(student, dataset), dataset)  # its mistakes must not wait for the teacher
     say(
         f"A braid_teacher comes first, to label {len(dataset.unlabelled)} pictures. It starts from "
-        "1.2 GB of pretrained weights. To choose another, train it and give teacher=RUN."
+        "365 MB of pretrained weights. To choose another, train it and give teacher=RUN."
     )
     try:
         while (run := launch(teacher_for(student), out)) and not run.is_finished():
