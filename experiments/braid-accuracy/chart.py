@@ -16,7 +16,7 @@ PEERS = ("DeepLabV3Plus", "LrAspp")
 PRETRAINED = {
     "braid_n": "braid_n, 12 min",
     "braid_s": "braid_s, 30 min with its teacher",
-    "braid_teacher": "braid_teacher, 8 min",
+    "braid_teacher": "braid_s on a ViT, 8 min",
     "DeepLabV3Plus": "DeepLabV3+, 9 min",
     "LrAspp": "LR-ASPP, 4 min",
     "aspp_resnet": "aspp_resnet, 8 min",

@@ -104,18 +104,20 @@ def benchmark_models(
     return results
 
 
-def time_side_by_side(contenders: list[Contender], seconds: float = 3) -> list[dict[str, Any]]:
+def time_side_by_side(
+    contenders: list[Contender], seconds: float = 3, burst: int = BURST
+) -> list[dict[str, Any]]:
     """Models take turns, so that a change in the machine's speed touches all alike.
 
-    `seconds` is the time spent for each model; each gets at least ten frames.
+    `seconds` is the time spent for each model; each gets at least two bursts of frames.
     """
     timings: list[list[list[float]]] = [[] for _ in contenders]
     for contender in contenders * WARM_UP:
         _time_frame(contender)
     deadline = time.perf_counter() + seconds * len(contenders)
-    while len(timings[0]) < 2 * BURST or (time.perf_counter() < deadline and len(timings[0]) < 200):
+    while len(timings[0]) < 2 * burst or (time.perf_counter() < deadline and len(timings[0]) < 200):
         for contender, frames in zip(contenders, timings, strict=True):
-            frames.extend(_time_frame(contender) for _ in range(BURST))
+            frames.extend(_time_frame(contender) for _ in range(burst))
     return [_summary(c, np.array(frames)) for c, frames in zip(contenders, timings, strict=True)]
 
 

@@ -42,7 +42,7 @@ def finish(run: RunFolder, job: Job, dataset: Dataset, progress: Progress, spec:
     speed = ""
     with _optionally("timed"):
         contender = benchmark.from_path(run.path, None, None, trust_code=True)
-        (timing,) = benchmark.time_side_by_side([contender], BENCHMARK_SECONDS)
+        (timing,) = benchmark.time_side_by_side([contender], BENCHMARK_SECONDS, burst=1)
         write_json(run.benchmark_file, timing | {"model": run.name})
         speed = "; {fps:.0f} FPS at {size} ({backend}, {precision})".format(**timing)
     if not all(map(is_importable, targets_in(job.model))):  # no other process can open its weights
