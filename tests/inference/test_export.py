@@ -20,6 +20,7 @@ from support import (
     make_folders,
     make_voc,
     photo,
+    python,
     refusal,
     save,
     train,
@@ -225,3 +226,14 @@ def test_a_downloaded_dataset_is_found(tmp_path, monkeypatch, name, make):
     make(cache_dir("datasets") / name)
     run = train(tmp_path / "runs", *TINY, f"data={name}")
     assert "Wrote" in cli("export", run, "--out", tmp_path / "a.onnx", "--trust-code").out
+
+
+def test_a_signal_is_survived_whichever_segmenter_is_freed_first(toy_export):
+    code = f"""
+import signal, braidseg
+first, second = (braidseg.load({str(toy_export)!r}, backend="openvino") for _ in range(2))
+del first, second
+signal.signal(signal.SIGTERM, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGTERM)
+"""
+    assert python("-c", code).out == "handled\n"

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -101,6 +102,14 @@ class OnnxRuntimeBackend(Runtime):
         return self.session.run(None, dict(zip(self.inputs, inputs, strict=True)))[0]
 
 
+@cache
+def _openvino_core() -> Any:
+    """Only one. Each swaps the signal stack, so freed out of order they make any signal a crash."""
+    import openvino
+
+    return openvino.Core()
+
+
 class OpenVinoBackend(Runtime):
     """Compiled for one size it is a little quicker, but compiling costs as much as many images.
 
@@ -111,9 +120,7 @@ class OpenVinoBackend(Runtime):
 
     def __init__(self, network: bytes, quantised: bool) -> None:
         require("openvino", "openvino")
-        import openvino
-
-        self.core = openvino.Core()
+        self.core = _openvino_core()
         self.model = self.core.read_model(network)
         self.threads = usable_cores()
         kind = self.core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
