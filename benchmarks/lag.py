@@ -2,7 +2,7 @@
 
 python benchmarks/lag.py MODEL CAMVID
 
-At 60 FPS the lag is 100 to 183 ms. A pace of 2 frames gives 133 or 200 ms here, which is more.
+At 60 FPS the lag is 133 to 250 ms. A pace of 3 frames gives 200 to 333 ms here, which is more.
 """
 
 import sys
@@ -21,7 +21,7 @@ from braidseg.inference.motion import Motion, Tracker
 from braidseg.inference.upsample import to_labels
 from braidseg.scaling import size_of
 
-PACE_AT_60_FPS = 2
+PACE_AT_60_FPS = 3
 
 
 class Remembering:

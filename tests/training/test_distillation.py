@@ -54,7 +54,9 @@ def test_the_teachers_answers_move_with_the_image(rows, columns, cells, seed):
     size = 4 * rows, 4 * columns
     rgb = np.dstack([*ramps(*size), np.zeros(size, np.uint8)])
     crop = augmentation(size, (4 * cells, 4 * cells))(rgb, np.zeros(size, np.uint8), [seed], True)
-    taught = under_crop(ramps(2 * rows, 2 * columns), coarse(crop.origins)).numpy()
+    taught = (
+        under_crop(torch.tensor(ramps(2 * rows, 2 * columns)), coarse(crop.origins)).numpy() / 255
+    )
     shown = crop.rgb.reshape(cells, 4, cells, 4, 3).mean((1, 3)).transpose(2, 0, 1)[:2]
     inside = crop.labels.reshape(cells, 4, cells, 4).max((1, 3)) == 0
     assert inside.any() and not taught[:, ~inside].any()

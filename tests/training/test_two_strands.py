@@ -28,11 +28,12 @@ from support import (
 from torch.nn import functional as F
 
 import braidseg
+from braidseg.inference.slow_features import SlowFeatures
 from braidseg.models.layers import Normalise
 from braidseg.models.two_strands import SlowStrand, TwoStrands, ViewSize
 from braidseg.scaling import resize_rgb
 from braidseg.spec import IMAGENET
-from braidseg.training.slow_features import SlowFeatures, cut_as_crops
+from braidseg.training.slow_context import projected_under_crop
 
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 
@@ -65,36 +66,43 @@ def test_the_features_are_timms_in_its_own_normalisation():
         own.permute(0, 3, 1, 2), strand.encoder.taps, intermediates_only=True
     )
     expected = torch.cat([F.layer_norm(t.permute(0, 2, 3, 1), t.shape[1:2]) for t in taps], 3)
-    features = strand(Normalise()(rgb)).permute(0, 2, 3, 1)
+    features = strand(Normalise()(rgb))
     torch.testing.assert_close(features, expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("size", [(40, 56), (200, 120), (700, 900)])
 def test_cached_features_are_those_that_the_network_computes(size):
-    strand, rgb = network().slow, photo(1, size)
+    whole, rgb = network(), photo(1, size)
+    strand = whole.slow
     view = torch.tensor(resize_rgb(rgb, strand.view_size(*size)))
-    expected = strand(Normalise()(torch.tensor(rgb)[None]))[0].permute(1, 2, 0)
+    expected = strand(Normalise()(torch.tensor(rgb)[None]))[0]
     for _ in range(2):
-        (features,) = SlowFeatures(strand, Normalise())([view])
+        (features,) = SlowFeatures(whole)([view])
         assert (features - expected).abs().mean() < 0.02 * expected.abs().mean()
 
 
 def test_other_weights_get_other_features():
     view = torch.tensor(photo(1, (48, 64)))
-    one, other = (SlowFeatures(network().slow, Normalise())([view])[0] for _ in range(2))
+    one, other = (SlowFeatures(network())([view])[0] for _ in range(2))
     assert not torch.equal(one, other)
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 999))
-def test_features_are_cut_as_grid_sample_cuts_them(rows, columns, seed):
+def test_projecting_only_what_a_crop_needs_changes_nothing(rows, columns, seed):
     generator = torch.Generator().manual_seed(seed)
-    features = torch.randn(rows, columns, 5, generator=generator)
-    origins = 2.4 * torch.rand(1, 2, 3, 4, generator=generator) - 1.2
-    grid = origins.permute(0, 2, 3, 1)
-    whole = features.permute(2, 0, 1)[None]
-    expected = F.grid_sample(whole, grid, padding_mode="border", align_corners=False)
-    expected *= grid.abs().amax(3) <= 1
-    torch.testing.assert_close(cut_as_crops([features], origins, [3, 4]), expected)
+    features = torch.randn(rows, columns, 8, generator=generator)
+    centre, reach = torch.rand(2, 2, 1, 1, generator=generator)
+    origins = 2.4 * centre - 1.2 + reach * (torch.rand(2, 3, 4, generator=generator) - 0.5)
+
+    def project(patches):
+        return F.pixel_shuffle(patches.permute(0, 3, 1, 2), 2)
+
+    grid = origins.permute(1, 2, 0)[None]
+    whole = F.grid_sample(project(features[None]), grid, padding_mode="border", align_corners=False)
+    expected = whole[0] * (origins.abs().amax(0) <= 1)
+    torch.testing.assert_close(
+        projected_under_crop(features, origins, project), expected, atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("flip", [True, False])
@@ -109,7 +117,8 @@ def test_each_view_is_cut_as_its_crop_was(tmp_path, flip):
     stream.view_size, kinds = ViewSize(1, 1000, 8), set()
     for item in map(stream.__getitem__, range(40)):
         view = item["views"].float()
-        (cut,) = cut_as_crops([view], item["origins"][None], [4, 4])
+        origins = F.interpolate(item["origins"][None], [4, 4], mode="bilinear")[0]
+        cut = projected_under_crop(view, origins, lambda patches: patches.permute(0, 3, 1, 2))
         torch.testing.assert_close(cut, F.avg_pool2d(item["image"].float(), 16), atol=2, rtol=0)
         kinds.add((view.shape, bool(view[0, 0, 0] > view[0, -1, 0])))
     assert len(kinds) == 3 + flip and any(is_mirrored for _, is_mirrored in kinds) == flip
@@ -133,6 +142,14 @@ def test_a_run_is_the_same_whatever_the_cache_holds(small, tmp_path, cache, monk
     said = cli("train", f"out={tmp_path}/full", *small, *TWO_STRANDS).err
     assert said.count("The cache is full") == 1 and not [*tmp_path.glob("none/features/*/*")]
     assert_same_training(first, *runs_in(tmp_path / "full"))
+
+
+def test_scoring_reuses_features_and_agrees_with_the_whole_network(small, tmp_path, monkeypatch):
+    run = train(tmp_path / "runs", *small, *TWO_STRANDS, "trainer.precision=32")
+    words = ["evaluate", run, tmp_path / "small", "--json"]
+    whole = cli(*words, "--backend", "torch").json
+    monkeypatch.delattr(SlowFeatures, "_computed")
+    assert cli(*words).json["pixel_accuracy"] == pytest.approx(whole["pixel_accuracy"], abs=0.01)
 
 
 def test_a_run_resumes_exactly(small, tmp_path, monkeypatch):
@@ -162,7 +179,7 @@ def test_a_plain_trainer_learns_on_pictures_of_any_shape(tmp_path, precision):
     trainer = Trainer(max_steps=4, precision=precision, **QUIET)
     trainer.fit(module, data)
     changed = {k for k, v in module.network.state_dict().items() if not torch.equal(v, before[k])}
-    assert "project.1.weight" in changed and not any(k.startswith("slow.") for k in changed)
+    assert "projection.0.weight" in changed and not any(k.startswith("slow.") for k in changed)
 
     (cached,) = trainer.validate(module, data, verbose=False)
     (direct,) = trainer.validate(module, data.val_dataloader(), verbose=False)

@@ -76,7 +76,7 @@ class TrainingStream(data.Dataset):
         if self.teacher_files:
             mark_used(self.teacher_files[sample])
             whole = np.load(self.teacher_files[sample])["probabilities"]
-            item["teacher_probabilities"] = under_crop(whole, origins)
+            item["teacher_probabilities"] = under_crop(torch.from_numpy(whole), origins) / 255
         if views:
             choice = np.random.default_rng([self.seed, 3, position]).integers(len(views))
             view = torch.tensor(views[choice])
@@ -118,11 +118,11 @@ def coarse(origins: np.ndarray) -> Tensor:
     return F.avg_pool2d(_planes(origins), ORIGINS_STRIDE, ceil_mode=True)
 
 
-def under_crop(probabilities: np.ndarray, origins: Tensor) -> Tensor:
-    """A whole picture's, in 255ths, cut as the crop was: (classes, h, w), zero on its padding."""
-    grid, whole = origins.permute(1, 2, 0)[None], torch.from_numpy(probabilities)[None].float()
-    cut = F.grid_sample(whole, grid, padding_mode="border", align_corners=False)[0]
-    return cut * (grid.abs().amax(3) <= 1) / 255
+def under_crop(whole: Tensor, origins: Tensor) -> Tensor:
+    """A whole picture's planes (C, H, W), cut as the crop was: (C, h, w), zero on its padding."""
+    grid = origins.permute(1, 2, 0)[None]
+    cut = F.grid_sample(whole[None].float(), grid, padding_mode="border", align_corners=False)[0]
+    return cut * (grid.abs().amax(3) <= 1)
 
 
 class WholeImages(data.Dataset):

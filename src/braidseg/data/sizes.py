@@ -15,7 +15,7 @@ LEAST_WIDTH = 2  # pixels, of a class's lines once they are scaled
 MOST_PIXELS = 4096 * 4096  # however thin they are
 PASSES = 20  # over every training pixel
 # What a network with a slow strand needs: its features know much, and see beyond the crop.
-TWO_STRAND_STEPS, TWO_STRAND_PASSES, TWO_STRAND_CROP = 1500, (4, 12), 5 / 8
+TWO_STRAND_STEPS, TWO_STRAND_PASSES, TWO_STRAND_CROP = 1200, (4, 12), 5 / 8
 LEAST_STEPS, MOST_STEPS = 300, 40_000
 
 

@@ -7,11 +7,10 @@ import cv2
 import numpy as np
 
 from braidseg.inference.backends import TwoStrandBackend
-from braidseg.inference.motion import Motion, follow
+from braidseg.inference.motion import COARSE, Motion, follow
 
-PACE = 6  # frames that the slow strand gets for one picture
+PACE = 8  # frames that the slow strand gets for one picture
 MOST_DRIFT = 0.04  # the mean motion, as a share of the picture, that its result is carried across
-GRID = (64, 32)  # columns and rows of the flow that is carried along
 
 
 @dataclass
@@ -36,7 +35,7 @@ class Lagging:
 
     def __call__(self, scaled: np.ndarray, motion: Motion | None) -> np.ndarray:
         if motion:
-            flow = cv2.resize(motion.flow, GRID, interpolation=cv2.INTER_AREA)
+            flow = cv2.resize(motion.flow, COARSE, interpolation=cv2.INTER_AREA)
             for look in self._looks:
                 look.flow, look.age = flow + follow(look.flow, flow), look.age + 1
         else:
@@ -46,7 +45,7 @@ class Lagging:
             del self._looks[0]
         if not self._looks or (len(self._looks) == 1 and self._looks[0].age >= self.pace):
             seeing = self.worker.submit(self.backend.context, scaled.copy())  # cameras reuse frames
-            self._looks.append(_Look(seeing, np.zeros((*GRID[::-1], 2), np.float32)))
+            self._looks.append(_Look(seeing, np.zeros((*COARSE[::-1], 2), np.float32)))
         look = self._looks[0]
         context = look.context.result()
         return self.backend.logits(scaled, follow(context, look.flow) if look.age else context)

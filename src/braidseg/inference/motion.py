@@ -12,7 +12,8 @@ TOLERANCE = 12  # grey levels of change at which a pixel's likeness has fallen t
 CUT = 0.5  # with less than this share of the picture explained by motion, the past is dropped
 # Black bars and darkness hide a cut from that test, so detail is compared too. Driving at 15 FPS
 # leaves up to 0.16 of it unexplained, and a cut between two house fronts 0.19 or more.
-NEW_DETAIL, DETAIL_GRID = 0.18, (64, 32)
+NEW_DETAIL = 0.18
+COARSE = (64, 32)  # columns and rows
 CHANNELS_PER_WARP = 4
 
 
@@ -21,24 +22,32 @@ class Motion(NamedTuple):
     likeness: np.ndarray  # (h, w): 1 where a pixel looks as it did, 0 where it was uncovered
 
 
+class _Seen(NamedTuple):
+    shape: tuple[int, ...]
+    small: np.ndarray
+    grey: np.ndarray
+    detail: np.ndarray
+
+
 class Tracker:
     """Gives each frame's `Motion`, or None at the start and after a cut."""
 
     def __init__(self) -> None:
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         self._flow.setFinestScale(1)
-        self._last: tuple[tuple[int, ...], np.ndarray, np.ndarray] | None = None
+        self._last: _Seen | None = None
 
     def __call__(self, rgb: np.ndarray) -> Motion | None:
         small = resize_rgb(rgb, FLOW_SIZE)
         grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
-        last, self._last = self._last, (rgb.shape, small.copy(), grey)
-        if not last or last[0] != rgb.shape:
+        now = _Seen(rgb.shape, small.copy(), grey, _detail(grey))
+        last, self._last = self._last, now
+        if not last or last.shape != rgb.shape:
             return None
-        flow = self._flow.calc(grey, last[2], None)  # type: ignore[call-overload]
+        flow = self._flow.calc(grey, last.grey, None)  # type: ignore[call-overload]
         flow = cv2.multiply(flow, (1 / FLOW_SIZE[1], 1 / FLOW_SIZE[0], 0, 0))  # type: ignore[call-overload]
-        likeness = _likeness(small, follow(last[1], flow))
-        new_detail = _unexplained(_detail(grey), follow(_detail(last[2]), flow))
+        likeness = _likeness(small, follow(last.small, flow))
+        new_detail = _unexplained(now.detail, follow(last.detail, flow))
         return Motion(flow, likeness) if likeness.mean() > CUT and new_detail < NEW_DETAIL else None
 
 
@@ -61,7 +70,7 @@ def follow(
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:
-    small = cv2.resize(grey, DETAIL_GRID, interpolation=cv2.INTER_AREA).astype(np.float32)
+    small = cv2.resize(grey, COARSE, interpolation=cv2.INTER_AREA).astype(np.float32)
     return small - cv2.blur(small, (5, 5))
 
 

@@ -7,9 +7,11 @@ from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from braidseg.inference.backends import Backend, recently_used
+from braidseg.inference.slow_features import SlowFeatures
 from braidseg.models.layers import Normalise, as_output
 from braidseg.models.parts import normalisation_of
-from braidseg.scaling import Size
+from braidseg.models.two_strands import TwoStrands
+from braidseg.scaling import Size, resize_rgb, size_of
 
 MAX_GPU_UPSAMPLE = 2**27  # values; a larger photo is upsampled in patches, on the CPU
 
@@ -43,6 +45,23 @@ class TorchBackend(Backend):
 
     def to_numpy(self, logits: Tensor) -> np.ndarray:
         return logits.float().cpu().numpy()
+
+
+class CachedStrandBackend(TorchBackend):
+    """For scoring, which meets the same pictures again: after training, and for every seed."""
+
+    def __init__(self, network: TwoStrands) -> None:
+        super().__init__(network)
+        self.network, self.features = network, SlowFeatures(network)
+
+    @torch.inference_mode()
+    def run(self, rgb: np.ndarray) -> Tensor:
+        view = resize_rgb(rgb, self.network.slow.view_size(*size_of(rgb)))
+        (features,) = self.features([torch.tensor(view, device=self.device)])
+        projected = self.network.project(features[None].float())
+        images = self.model.normalise(torch.tensor(rgb[None], device=self.device))
+        output = as_output(self.network(images, self.network.context(images, projected)))
+        return output.logits[0].permute(1, 2, 0)
 
 
 class CudaGraphBackend(TorchBackend):

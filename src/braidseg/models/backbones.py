@@ -2,29 +2,41 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from braidseg.errors import UserError, first_line, suggest
 from braidseg.spec import Normalisation
 
 
-def create_backbone(name: str, pretrained: bool | str, **options: Any) -> Any:
+class Keys(NamedTuple):
+    """What a user sets to choose a network and its weights, for messages."""
+
+    name: str
+    weights: str
+
+
+BACKBONE = Keys("backbone", "pretrained")
+
+
+def create_backbone(
+    name: str, pretrained: bool | str, keys: Keys = BACKBONE, **options: Any
+) -> Any:
     """`pretrained` is true for the hub's weights, false for random ones, or a file of them."""
     import timm  # takes seconds, and most networks do without it
 
-    options |= pretraining_options(name, pretrained)
+    options |= pretraining_options(name, pretrained, keys)
     try:
         return timm.create_model(name, pretrained=bool(pretrained), features_only=True, **options)
     except Exception as error:  # the hub client, the loaders and timm each raise their own kinds
-        advice = "Choose another backbone."
+        advice = f"Choose another {keys.name}."
         if pretrained and not isinstance(error, TypeError | AssertionError):
-            advice = "Give its weights with pretrained=FILE, or start without: pretrained=false."
+            advice = f"Give its weights as {keys.weights}=FILE, or set pretrained=false."
         raise UserError(
-            f"backbone={name} could not be loaded: {first_line(error)[:160]}\n{advice}"
+            f"{keys.name}={name} could not be loaded: {first_line(error)[:160]}\n{advice}"
         ) from None
 
 
-def pretraining_options(name: str, pretrained: bool | str) -> dict[str, Any]:
+def pretraining_options(name: str, pretrained: bool | str, keys: Keys = BACKBONE) -> dict[str, Any]:
     """Checks the name, and gives what makes timm read weights from a file."""
     import timm
 
@@ -33,10 +45,10 @@ def pretraining_options(name: str, pretrained: bool | str) -> dict[str, Any]:
     # timm would also follow "hf-hub:..." wherever a stranger's weights file points it.
     if ":" in name or not timm.is_model(name):
         advice = suggest(name, timm.list_pretrained())
-        raise UserError(f"backbone={name} is not a timm model. {advice}")
+        raise UserError(f"{keys.name}={name} is not a timm model. {advice}")
     if not isinstance(pretrained, str):
         return {}
-    return {"pretrained_cfg_overlay": {"file": str(weight_file("pretrained", pretrained))}}
+    return {"pretrained_cfg_overlay": {"file": str(weight_file(keys.weights, pretrained))}}
 
 
 def weight_file(key: str, given: str) -> Path:

@@ -12,6 +12,8 @@ from braidseg.models.backbones import weight_file
 from braidseg.models.parts import ARCHITECTURE, TORCHVISION
 from braidseg.targets import OWN, TARGET, described, prepared, refuse_untrusted
 
+WEIGHT_KEYS = ("pretrained", "slow_weights")  # which may name a file to start from
+
 
 def build_network(architecture: dict[str, Any], num_classes: int, trust_code: bool) -> nn.Module:
     refuse_untrusted(architecture, trust_code)
@@ -70,7 +72,7 @@ def is_pretrained(architecture: dict[str, Any]) -> bool:
 
 def weight_files(architecture: dict[str, Any]) -> dict[str, Path]:
     """By their keys, the files that it starts from."""
-    given = {key: architecture.get(key) for key in ("pretrained", "slow_weights")}
+    given = {key: architecture.get(key) for key in WEIGHT_KEYS}
     return {key: weight_file(key, path) for key, path in given.items() if isinstance(path, str)}
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from braidseg.errors import UserError
-from braidseg.models.backbones import create_backbone, normalisation_for
+from braidseg.models.backbones import BACKBONE, Keys, create_backbone, normalisation_for
 from braidseg.models.layers import cells, padded
 from braidseg.spec import Normalisation
 
@@ -23,19 +23,19 @@ class Encoder(nn.Module):
 
 
 class Pyramid(Encoder):
-    def __init__(self, name: str, stages: Any, strides: list[int]) -> None:
+    def __init__(self, setting: str, stages: Any, strides: list[int]) -> None:
         super().__init__()
         self.stages = stages
         info = stages.feature_info
         self.channels = dict(zip(info.reduction(), info.channels(), strict=True))
         is_nchw = getattr(stages, "output_fmt", "NCHW") == "NCHW"
         if info.reduction() != strides or not is_nchw:
-            raise _unsuitable(name)
+            raise _unsuitable(setting)
         try:
             with torch.no_grad():
                 deepest = stages.eval()(torch.zeros(1, 3, 65, 65))[-1]
         except (AssertionError, RuntimeError):
-            raise _unsuitable(name) from None
+            raise _unsuitable(setting) from None
         stages.train()
         # ConvNeXt drops what does not fill a cell.
         self.rounds_down = deepest.shape[2] < cells(65, strides[-1])
@@ -90,7 +90,9 @@ class Tokens(Encoder):
         return tokens.reshape(images.shape[0], *grid, -1).permute(0, 3, 1, 2)
 
 
-def create_encoder(name: str, pretrained: bool | str, coarsest: int = STRIDES[-1]) -> Encoder:
+def create_encoder(
+    name: str, pretrained: bool | str, coarsest: int = STRIDES[-1], keys: Keys = BACKBONE
+) -> Encoder:
     from timm.layers import PatchEmbed
     from timm.models import VisionTransformer
 
@@ -98,21 +100,21 @@ def create_encoder(name: str, pretrained: bool | str, coarsest: int = STRIDES[-1
     # Otherwise timm keeps, and runs, the stages of a MobileNet that nothing reads.
     pruned = {} if strides == STRIDES else {"feature_cls": "getter"}
     indices = (-4, -3, -2, -1)[: len(strides)]
-    features = create_backbone(name, pretrained, out_indices=indices, **pruned)
+    features = create_backbone(name, pretrained, keys, out_indices=indices, **pruned)
     inner = getattr(features, "model", None)
     encoder: Encoder
     if type(inner) is not VisionTransformer:
-        encoder = Pyramid(name, features, strides)
+        encoder = Pyramid(f"{keys.name}={name}", features, strides)
     elif type(inner.patch_embed) is PatchEmbed and inner.patch_embed.patch_size[0] > 8:
         encoder = Tokens(inner)
     else:
-        raise _unsuitable(name)
+        raise _unsuitable(f"{keys.name}={name}")
     encoder.normalisation = normalisation_for(features)
     return encoder
 
 
-def _unsuitable(name: str) -> UserError:
+def _unsuitable(setting: str) -> UserError:
     return UserError(
-        f"backbone={name} does not suit a braid network. Choose a convolutional network with "
+        f"{setting} does not suit a braid network. Choose a convolutional network with "
         f"features at strides {STRIDES}, or a plain ViT with patches larger than 8."
     )

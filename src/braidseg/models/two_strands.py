@@ -8,15 +8,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from braidseg.errors import UserError
+from braidseg.models.backbones import Keys
 from braidseg.models.braid import Braid
 from braidseg.models.encoders import Tokens, create_encoder
-from braidseg.models.layers import Conv, Output
+from braidseg.models.layers import Conv, Output, cells
 from braidseg.models.parts import records_arguments
 from braidseg.scaling import HALVINGS, Size
 from braidseg.spec import Normalisation
 
 DINOV2_S = "vit_small_patch14_dinov2.lvd142m"
 JOIN = 16  # the stride at which the strands meet
+PARTS = 2  # along each side of a patch: its features also say where in it things are
+HIDDEN = 128  # channels of the projection; twice as many gain nothing
 LIMITS = {"slow_zoom": (0.05, 4), "tokens": (1, 16384), "zoom": (0.25, 4), "dropout": (0, 0.9)}
 
 
@@ -58,11 +61,7 @@ class SlowStrand(nn.Module):
         normalisation: Normalisation,
     ) -> None:
         super().__init__()
-        try:
-            encoder = create_encoder(name, pretrained)
-        except UserError as error:  # which names the fast strand's keys
-            said = str(error).replace("backbone=", "model.slow=")
-            raise UserError(said.replace("pretrained=FILE", "model.slow_weights=FILE")) from None
+        encoder = create_encoder(name, pretrained, keys=Keys("model.slow", "model.slow_weights"))
         if not isinstance(encoder, Tokens):
             raise UserError(f"model.slow={name} is not a plain ViT, such as {DINOV2_S}.")
         self.encoder = encoder.requires_grad_(False)
@@ -76,8 +75,8 @@ class SlowStrand(nn.Module):
         self.shift = nn.Buffer((mean - own_mean) / own_deviation)
 
     def of_view(self, views: Tensor) -> Tensor:
-        """(N, channels, rows, columns), for pictures that have their `view_size` already."""
-        return self.encoder.of_whole_patches(views * self.gain + self.shift)
+        """(N, rows, columns, channels), for pictures that have their `view_size` already."""
+        return self.encoder.of_whole_patches(views * self.gain + self.shift).permute(0, 2, 3, 1)
 
     def forward(self, images: Tensor) -> Tensor:
         view = self.view_size.traced(*images.shape[2:])
@@ -119,7 +118,7 @@ class TwoStrands(Braid):
         pretrained: bool | str = False,
         slow: str = DINOV2_S,
         slow_weights: str | None = None,
-        slow_zoom: float = 0.625,
+        slow_zoom: float = 0.75,
         tokens: int = 1024,
         zoom: float = 1.5,
         width: int = 96,
@@ -135,20 +134,30 @@ class TwoStrands(Braid):
         self.zoom = zoom
         start = slow_weights or bool(pretrained)
         self.slow = SlowStrand(slow, start, slow_zoom, tokens, self.normalisation)
-        self.project = nn.Sequential(
-            nn.Dropout2d(dropout), *Conv(self.slow.channels, width, 1, relu=False)
+        self.dropout = nn.Dropout(dropout)
+        # Without BatchNorm, a patch gives the same whichever others are projected with it.
+        self.projection = nn.Sequential(
+            nn.Linear(self.slow.channels, HIDDEN),
+            nn.ReLU(inplace=True),
+            nn.Linear(HIDDEN, PARTS**2 * width, bias=False),
         )
-        self.blend = Conv(width, width)
+        self.blend = nn.Sequential(nn.BatchNorm2d(width), nn.ReLU(inplace=True), Conv(width, width))
 
     def cells(self, images: Tensor) -> list[int]:
         """The rows and columns of the context, which covers the images exactly."""
         sixteenths = round(16 * self.zoom)  # whole numbers, so that an export rounds alike
-        return [(side * sixteenths + 16 * JOIN - 1) // (16 * JOIN) for side in images.shape[2:]]
+        return [cells(side * sixteenths, 16 * JOIN) for side in images.shape[2:]]
 
-    def context(self, images: Tensor, slow_features: Tensor | None = None) -> Tensor:
-        """All that the slow strand hands over. `slow_features` cover the images, at any size."""
-        projected = self.project(self.slow(images) if slow_features is None else slow_features)
-        return self.blend(F.interpolate(projected, self.cells(images), mode="bilinear").relu())
+    def project(self, features: Tensor) -> Tensor:
+        """From the slow strand's features to (N, width, h, w), `PARTS` times as fine."""
+        if self.training:
+            features = features * self.dropout(torch.ones_like(features[:, :1, :1]))
+        return F.pixel_shuffle(self.projection(features).permute(0, 3, 1, 2), PARTS)
+
+    def context(self, images: Tensor, projected: Tensor | None = None) -> Tensor:
+        """All that the slow strand hands over. `projected` covers the images, at any size."""
+        projected = self.project(self.slow(images)) if projected is None else projected
+        return self.blend(F.interpolate(projected, self.cells(images), mode="bilinear"))
 
     def forward(self, images: Tensor, context: Tensor | None = None) -> Output:
         context = self.context(images) if context is None else context

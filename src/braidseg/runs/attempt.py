@@ -24,11 +24,15 @@ class Busy(UserError):
     exit_status = 75
 
 
+def _lock_of(run: RunFolder) -> FileLock:
+    return FileLock(run.path / ".lock")
+
+
 @contextmanager
 def locked(run: RunFolder) -> Iterator[None]:
     run.path.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(run.path / ".lock").acquire(timeout=0)
+        lock = _lock_of(run).acquire(timeout=0)
     except Timeout:
         raise Busy(
             f"{run.path} is already running in another process, and is left alone."
@@ -41,7 +45,7 @@ def locked(run: RunFolder) -> Iterator[None]:
 
 def wait_for(run: RunFolder) -> None:
     """Until no process is training it."""
-    with FileLock(run.path / ".lock"):
+    with _lock_of(run):
         pass
 
 

@@ -25,7 +25,8 @@ TRAINING_CODE = (
     "training/schedules.py", "training/convolution.py", "training/sync_batch_norm.py",
     "runs/assembly.py", "runs/progress.py", "models/parts.py", "models/layers.py",
     "data/datamodule.py", "data/crops.py", "data/loaders.py", "data/transforms.py",
-    "training/slow_features.py", "data/teacher.py", "data/masks.py", "data/drawing.py",
+    "training/slow_context.py", "inference/slow_features.py",
+    "data/teacher.py", "data/masks.py", "data/drawing.py",
     "inference/upsample.py", "media/images.py", "depth.py", "scaling.py",
 )  # fmt: skip
 HARDWARE = {"accelerator", "devices", "num_nodes", "precision"}

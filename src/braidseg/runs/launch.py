@@ -14,6 +14,7 @@ from braidseg.data.teacher import check_teacher
 from braidseg.errors import UserError, require, say
 from braidseg.files import write_json, write_text
 from braidseg.inference.loading import model_file
+from braidseg.models.build import WEIGHT_KEYS
 from braidseg.run_folder import RunFolder
 from braidseg.runs.attempt import (
     Busy,
@@ -175,8 +176,8 @@ def _changed_in_model(job: Job) -> list[str]:
     if job.name not in model_names():
         return []
     stock = named_architecture(job.name, job.model.get("backbone"))
-    starts = ("pretrained", "slow_weights")
-    return [f"model.{k}" for k, v in job.model.items() if k not in starts and v != stock.get(k)]
+    changed = (key for key, value in job.model.items() if value != stock.get(key))
+    return [f"model.{key}" for key in changed if key not in WEIGHT_KEYS]
 
 
 def _try_out(job: Job, dataset: Dataset) -> None:

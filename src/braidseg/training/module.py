@@ -35,7 +35,7 @@ from braidseg.training.losses import PixelLoss, SegmentationLoss, shrink_target
 from braidseg.training.muon import Muon
 from braidseg.training.optimisers import OptimiserFactory, build_optimiser
 from braidseg.training.schedules import build_scheduler
-from braidseg.training.slow_features import SlowFeatures, as_batch, cut_as_crops
+from braidseg.training.slow_context import SlowContext
 from braidseg.training.sync_batch_norm import SyncBatchNorms
 
 Batch = dict[str, Any]
@@ -115,7 +115,7 @@ class SegmentationModule(LightningModule):
         self.data_reading: dict[str, Any] = {}
         self._probe_size = parts.PROBE
         self._frozen_norms: list[nn.Module] = []
-        self._slow_features: SlowFeatures | None = None
+        self._slow_context: SlowContext | None = None
 
     def forward(self, image: Tensor) -> Tensor:
         """Logits (N, classes, H, W), at the images' size."""
@@ -127,7 +127,8 @@ class SegmentationModule(LightningModule):
         image = _image_in(batch)
         if image.dtype == torch.uint8:
             image = self.normalise(image.permute(0, 2, 3, 1))
-        context = [self._context(image, batch)] if self._slow_features and "views" in batch else []
+        slow = self._slow_context
+        context = [slow(image, batch)] if slow and "views" in batch else []
         with quick_gradients(image.device):
             output = as_output(self.network(image, *context))
         if output.logits.shape[1] != len(self.labels):
@@ -136,14 +137,6 @@ class SegmentationModule(LightningModule):
                 f"{len(self.labels)} classes. Build it with num_classes={len(self.labels)}."
             )
         return output
-
-    def _context(self, image: Tensor, batch: Batch) -> Tensor:
-        assert isinstance(self.network, TwoStrands) and self._slow_features
-        features = self._slow_features(batch["views"])
-        if "origins" in batch:
-            cut = cut_as_crops(features, batch["origins"], self.network.cells(image))
-            return self.network.context(image, cut)
-        return self.network.context(image, as_batch(features))
 
     def adopt(self, data: SegmentationDataModule) -> None:
         """Notes the colours, scale and reading of the data, which a saved model carries."""
@@ -161,13 +154,10 @@ class SegmentationModule(LightningModule):
             self.adopt(data)
         if isinstance(data, SegmentationDataModule) and isinstance(self.network, TwoStrands):
             data.stream.view_size = self.network.slow.view_size
-            self._slow_features = SlowFeatures(self.network.slow, self._normalised)
+            self._slow_context = SlowContext(self.network)
         # What `sync_batchnorm=True` asks for would change what the network computes.
         if type(getattr(self.trainer.strategy, "_layer_sync", None)) is TorchSyncBatchNorm:
             self.trainer.strategy._layer_sync = SyncBatchNorms()  # type: ignore[attr-defined]
-
-    def _normalised(self, rgb: Tensor) -> Tensor:
-        return self.normalise(rgb)  # a checkpoint replaces it after `setup`
 
     def build_optimiser(self) -> torch.optim.Optimizer:
         encoder = parts.encoder_of(self.network)

@@ -1,7 +1,6 @@
 """A slow strand's features for a batch: on a CPU computed once and cached, elsewhere as needed."""
 
 import hashlib
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import version
@@ -10,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from braidseg.cache import FEATURES, Room, mark_used
-from braidseg.errors import say
 from braidseg.files import atomic, bytes_hash, cache_dir, file_hash, json_hash
-from braidseg.models.two_strands import SlowStrand
+from braidseg.models.layers import Normalise
+from braidseg.models.parts import normalisation_of
+from braidseg.models.two_strands import TwoStrands
 
 
 class SlowFeatures:
@@ -24,9 +23,10 @@ class SlowFeatures:
     The strand's weights must stay as they are while this is used.
     """
 
-    def __init__(self, strand: SlowStrand, normalise: Callable[[Tensor], Tensor]) -> None:
-        self.strand, self.normalise = strand, normalise
-        self._room, self._is_full = Room(), False
+    def __init__(self, network: TwoStrands) -> None:
+        self.network, self.strand = network, network.slow
+        self._room = Room()
+        self.has_overflowed = False
 
     def __call__(self, views: list[Tensor]) -> list[Tensor]:
         if views[0].device.type == "cpu":
@@ -37,10 +37,14 @@ class SlowFeatures:
             features |= dict(zip(alike, self._computed([views[i] for i in alike]), strict=True))
         return [features[index] for index in range(len(views))]
 
+    def normalise(self, rgb: Tensor) -> Tensor:
+        """Looked up at each use, since Lightning loads a checkpoint after `setup`."""
+        return Normalise(normalisation_of(self.network)).to(rgb.device)(rgb)
+
     @torch.no_grad()
     def _computed(self, views: list[Tensor]) -> Tensor:
         features = self.strand.of_view(self.normalise(torch.stack(views)))
-        return features.permute(0, 2, 3, 1).half().contiguous()
+        return features.half().contiguous()
 
     def _cached(self, view: Tensor) -> Tensor:
         """Alone, and rounded alike, so that a run is the same whatever the cache holds."""
@@ -54,12 +58,8 @@ class SlowFeatures:
         if self._room.make(features.nbytes):
             with suppress(OSError), atomic(path) as temporary:
                 np.save(temporary, features.numpy())
-        elif not self._is_full:
-            self._is_full = True
-            say(
-                "The cache is full, so some features are computed again at each use. To train "
-                "faster, raise BRAIDSEG_CACHE_GB, or free some disk space."
-            )
+        else:
+            self.has_overflowed = True
         return features
 
     @cached_property
@@ -74,40 +74,3 @@ class SlowFeatures:
 
 
 _COLOURS = torch.tensor([[[[0, 0, 0], [255, 255, 255]]]], dtype=torch.uint8)
-
-
-def as_batch(features: list[Tensor]) -> Tensor:
-    """Channels first. Autocast on a CPU refuses to stack float16."""
-    return torch.stack([one.float() for one in features]).movedim(-1, 1)
-
-
-def cut_as_crops(features: list[Tensor], origins: Tensor, cells: list[int]) -> Tensor:
-    """Whole pictures' features, cut as their crops were: (N, C, *cells), zero on padding.
-
-    `origins` is (N, 2, h, w), as `Crop` has them. A mirrored crop gets mirrored features, which
-    train as well as those of the mirrored picture, for half the work.
-    """
-    grids = F.interpolate(origins.float(), cells, mode="bilinear").permute(0, 2, 3, 1)
-    cut = [_sampled(one, grid.flatten(0, 1)) for one, grid in zip(features, grids, strict=True)]
-    return as_batch(cut).unflatten(2, cells)
-
-
-def _sampled(features: Tensor, points: Tensor) -> Tensor:
-    """`grid_sample`, which would convert the whole picture, and is slow over many channels."""
-    height, width, _ = features.shape
-    (rows, row_weights), (columns, column_weights) = (
-        _neighbours(points[:, axis], side) for axis, side in ((1, height), (0, width))
-    )
-    corners = (rows[:, :, None] * width + columns[:, None]).flatten(1)
-    weights = (row_weights[:, :, None] * column_weights[:, None]).flatten(1)
-    weights = weights * (points.abs().amax(1, keepdim=True) <= 1)
-    table = features.flatten(0, 1)
-    return F.embedding_bag(corners, table, per_sample_weights=weights.to(table.dtype), mode="sum")
-
-
-def _neighbours(places: Tensor, side: int) -> tuple[Tensor, Tensor]:
-    """The two cells around each place from -1 to 1, and their weights."""
-    exact = ((places + 1) * side / 2 - 0.5).clamp(0, side - 1)
-    before, share = exact.long(), exact.frac()
-    cells = torch.stack([before, (before + 1).clamp(max=side - 1)], 1)
-    return cells, torch.stack([1 - share, share], 1)
