@@ -15,10 +15,12 @@ from PIL import Image
 from support import TINY, cli, make_cityscapes, photo, python, refusal, save, train, write_clip
 
 from braidseg import UserError
+from braidseg.media.overlay import blend
 from braidseg.ownership import LEDGER, OutputFile, OutputFolder, holds_results
 
 STORED = Path(__file__).parent / "format-1"
 MODEL, RUN = STORED / "model.onnx", STORED / "run"
+SHARED = (LEDGER, f"{LEDGER}.lock", "classes.txt", "results.csv")
 KILLED = """
 import os, sys
 from pathlib import Path
@@ -50,7 +52,9 @@ def predict(out, *inputs, status=0):
 
 
 def contents(folder):
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.name != LEDGER)
+    files = (
+        path for path in sorted(folder.rglob("*")) if path.is_file() and path.name not in SHARED
+    )
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
@@ -129,6 +133,7 @@ def test_two_commands_share_a_folder(out, tmp_path):
     children = [subprocess.Popen([sys.executable, "-m", "braidseg", *words]) for words in commands]
     assert [child.wait() for child in children] == [0, 0]
     together = contents(out)
+    assert len((out / "results.csv").read_text().splitlines()) == 41
     for words in commands:
         cli(*words)
     assert len(together) == 80 and contents(out) == together
@@ -152,12 +157,19 @@ def test_a_damaged_ledger_is_named(out, days):
 def as_version_0_1_left_predictions(out):
     stats = {name: (out / name).stat() for name in contents(out)}
     lines = [ascii((name, stat.st_size, stat.st_mtime_ns)) for name, stat in stats.items()]
-    (out / LEDGER).unlink()
+    for name in SHARED:
+        (out / name).unlink(missing_ok=True)
     (out / ".braidseg-predictions").write_text("\n".join(lines) + "\n('masks/cut")
 
 
 @pytest.mark.parametrize("copied", [False, True])
-def test_predictions_of_version_0_1_are_taken_over(out, days, tmp_path, copied):
+def test_predictions_of_version_0_1_are_taken_over(out, days, tmp_path, copied, monkeypatch):
+    def as_it_painted(rgb, labels, label_set):
+        painted = blend(rgb, labels, label_set.palette)
+        painted[-15:] = 24  # the legend
+        return painted
+
+    monkeypatch.setattr("braidseg.inference.predict.overlay", as_it_painted)
     clip = write_clip(tmp_path / "clip.mp4", [photo(n, (96, 128)) for n in range(3)])
     predict(out, days[0], clip)
     as_version_0_1_left_predictions(out)

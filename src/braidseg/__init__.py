@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from braidseg.errors import UserError
+from braidseg.errors import UserError, needing_the_whole_package
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -53,6 +53,7 @@ os.environ.update(
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 
+@needing_the_whole_package()
 def __getattr__(name: str) -> Any:
     """The Lightning classes are imported on first use, so `import braidseg` loads no torch."""
     if name not in __all__:
@@ -61,6 +62,7 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(f"braidseg.{homes.get(name, 'data.datamodule')}"), name)
 
 
+@needing_the_whole_package()
 def create_model(model: str | Callable[..., Any], num_classes: int, **options: Any) -> nn.Module:
     """Builds a network that `SegmentationModule.save` can describe.
 
@@ -75,6 +77,7 @@ def create_model(model: str | Callable[..., Any], num_classes: int, **options: A
     return build_network(architecture_for(model, options), num_classes, trust_code=True)
 
 
+@needing_the_whole_package()
 def train(
     *overrides: str, network: Callable[..., Any] | None = None, callbacks: Sequence[Any] = ()
 ) -> Run | None:
@@ -93,6 +96,7 @@ def train(
     return train(overrides, network, callbacks)
 
 
+@needing_the_whole_package()
 def load(model: str | Path, *, backend: str | None = None, trust_code: bool = False) -> Segmenter:
     """Opens a run folder, a `model.safetensors` or an exported file.
 
@@ -104,6 +108,7 @@ def load(model: str | Path, *, backend: str | None = None, trust_code: bool = Fa
     return load_segmenter(Path(model), backend, trust_code)
 
 
+@needing_the_whole_package()
 def read_runs(*paths: str | Path, split: str = "val") -> DataFrame:
     """One row for each run in the given run folders, or folders of runs."""
     from braidseg.analysis.runs import load_runs, to_frame

@@ -4,8 +4,11 @@ import difflib
 import importlib.util
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+WHOLE, RUNTIME = "braidseg", "braidseg-runtime"  # the two distributions of this source
 
 
 class UserError(Exception):
@@ -50,10 +53,32 @@ def require(module: str, extra: str) -> None:
         from importlib.metadata import requires
 
         # Naming the packages works however braidseg itself was installed.
-        lines = [line.partition(";") for line in requires("braidseg") or []]
+        lines = [line.partition(";") for line in requires(_distribution()) or []]
         packages = [name.strip() for name, _, marker in lines if f"extra == '{extra}'" in marker]
         command = shlex.join([sys.executable, "-m", "pip", "install", *packages])
         raise UserError(f"This needs the {extra} extra. Run: {command}")
+
+
+@contextmanager
+def needing_the_whole_package() -> Iterator[None]:
+    """Says what to install, if what fails is an import that braidseg-runtime leaves out."""
+    try:
+        yield
+    except ImportError as error:
+        if _distribution() == WHOLE or not error.name:
+            raise
+        raise UserError(
+            f"This needs {error.name}. {RUNTIME} only runs exported .onnx files, with predict, "
+            "benchmark and live. For the rest, run in braidseg's checkout: "
+            f"pip uninstall {RUNTIME} && pip install ."
+        ) from None
+
+
+def _distribution() -> str:
+    from importlib.metadata import distributions
+
+    is_runtime = any(distributions(name=RUNTIME)) and not any(distributions(name=WHOLE))
+    return RUNTIME if is_runtime else WHOLE
 
 
 def say(message: str) -> None:

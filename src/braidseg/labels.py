@@ -14,6 +14,7 @@ from braidseg.files import atomic
 IGNORE = 255
 IGNORED_COLOUR = (224, 224, 192)
 MAX_CLASSES = 255
+BACKGROUND = "background"
 
 Colour = tuple[int, int, int]
 
@@ -44,6 +45,12 @@ class LabelSet:
             if name not in self.names:
                 raise UserError(f"The model has no class {name!r}. {suggest(name, self.names)}")
         return sorted({self.names.index(name) for name in names})
+
+    @property
+    def background(self) -> int | None:
+        """The id of the class that stands for nothing, if there is one."""
+        keys = [name.strip("_ ").casefold() for name in self.names]
+        return keys.index(BACKGROUND) if BACKGROUND in keys else None
 
     @property
     def palette(self) -> np.ndarray:

@@ -136,6 +136,16 @@ class OutputFolder:
             with self._publishing({name: temporary}, source):
                 pass
 
+    def revise(self, name: str, source: str, change: Callable[[str], str]) -> None:
+        """Rewrites a text that several commands add to, in turn. At first it is empty."""
+        self.start()
+        with FileLock(self.path / f"{LEDGER}.lock"):
+            self.check([name], source)
+            path, errors = self.path / name, "surrogateescape"  # it may hold any file's name
+            text = change(path.read_bytes().decode(errors=errors) if path.exists() else "")
+            with self.write(name, source) as temporary:
+                temporary.write_bytes(text.encode(errors=errors))
+
     def replace_all(self, contents: Mapping[str, bytes], source: str) -> None:
         """Makes these the only files of `source`, but for any that were changed since."""
         with ExitStack() as stack:

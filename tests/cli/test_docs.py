@@ -58,7 +58,10 @@ def follow(tmp_path, toy, monkeypatch):
     for folder in ("images", "masks"):
         shutil.copytree(toy / "train" / folder, tmp_path / "my-photos" / folder)
     write_clip(tmp_path / "clip.mp4", [photo(0)])
+    shutil.copytree(toy / "val/images", tmp_path / "more-photos")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BROWSER", "true")
+    monkeypatch.setattr("http.server.HTTPServer.serve_forever", lambda server: None)
 
     def run(page, shorten):
         done = []
@@ -90,8 +93,11 @@ def newest_of(folder):
 def test_the_page_on_your_own_data(follow, tmp_path):
     leave_other_runs()
     done = follow("docs/your-data.md", lambda words: ["recipe.steps=80"])
-    assert [name for name, _ in done] == ["check", "train", "report", "export", "predict"]
+    assert [
+        name for name, _ in done
+    ] == ["check", "train", "predict", "train", "report", "live", "export", "predict"]
     assert newest_of(tmp_path) in dict(done)["export"].err
+    assert (tmp_path / "site/index.html").exists() and list(tmp_path.glob("round2/labels/*.json"))
     assert (tmp_path / "segmented/overlays/clip.mp4").exists()
 
 
@@ -103,7 +109,7 @@ def test_the_readme_beside_other_runs(follow, tmp_path):
         return ["recipe.steps=2", *(camvid if "data=camvid" in words else [])]
 
     done = follow("README.md", shorten)
-    assert [name for name, _ in done] == ["train", "predict", "train", "report"]
+    assert [name for name, _ in done] == ["train", "live", "predict", "train", "report"]
     assert newest_of(tmp_path) in dict(done)["predict"].err
     assert (tmp_path / "segmented/overlays/clip.mp4").exists()
     assert "aspp_resnet" in (tmp_path / "report/table.md").read_text()

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
+import tomllib
 
 import pytest
-from support import TINY, python
+from support import REPOSITORY, TINY, python
 
 WATCHED = """
 import sys
@@ -50,6 +52,21 @@ def test_help_reports_and_exports_need_no_torch(toy_run, toy_export, toy, tmp_pa
         "torch"
         not in watched("predict", toy_export, toy / "val/images", "--out", tmp_path)["modules"]
     )
+
+
+def test_the_runtime_is_a_part_of_the_package():
+    whole, runtime = (
+        tomllib.loads((REPOSITORY / folder / "pyproject.toml").read_text())["project"]
+        for folder in (".", "runtime")
+    )
+    for key in ("version", "requires-python", "scripts"):
+        assert runtime[key] == whole[key]
+    extras = [project["optional-dependencies"].values() for project in (whole, runtime)]
+    theirs, own = (
+        {*project["dependencies"], *(line for lines in more for line in lines)}
+        for project, more in zip((whole, runtime), extras, strict=True)
+    )
+    assert [re.match(r"[\w-]+", line)[0] for line in own - theirs] == ["opencv-python-headless"]
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import json
+import logging
 import re
 import shutil
 from dataclasses import replace
@@ -13,6 +14,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from stand_in import colour_spec
 from support import (
+    SMALLER,
     TINY,
     cli,
     dataset,
@@ -29,9 +31,12 @@ from support import (
 import braidseg
 from braidseg.export import check as export_check
 from braidseg.files import cache_dir
+from braidseg.inference.convert import to_onnx
+from braidseg.labels import LabelSet
 from braidseg.media.images import read_rgb
 from braidseg.models.weights import save_weights
-from braidseg.spec import read_spec
+from braidseg.scaling import InputSize
+from braidseg.spec import ModelSpec, read_spec
 
 
 @pytest.fixture
@@ -66,6 +71,40 @@ def test_a_fixed_size_export(toy_run, tmp_path, scene):
     segmenter = braidseg.load(tmp_path / "fixed.onnx", backend="onnxruntime")
     assert (standalone(tmp_path / "fixed.onnx", scene) == segmenter(scene)).mean() > 0.9999
     assert segmenter(scene[:50]).shape == (50, 128)
+
+
+def fixed_export(name, tmp_path):
+    network = braidseg.create_model(name, 3, pretrained=False, **SMALLER.get(name, {}))
+    spec = ModelSpec(name, {}, LabelSet.named("abc"), InputSize(72, 104, exact=True))
+    (path := tmp_path / "fixed.onnx").write_bytes(to_onnx(network, spec).to_bytes(fixed=True))
+    return path
+
+
+@pytest.mark.parametrize("name", ["braid_n", "braid_m", "full"])
+def test_a_fixed_size_holds_no_type_that_tensorrt_refuses(name, tmp_path):
+    path = fixed_export(name, tmp_path)
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path), strict_mode=True).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    assert {out for node in graph.node for out in node.output} - types.keys() == {
+        "labels",
+        "logits",
+    }
+    assert not {onnx.TensorProto.UINT8, onnx.TensorProto.DOUBLE} & set(types.values())
+    assert [node.op_type for node in graph.node if "rgb" in node.input] == ["Cast"]
+    assert types[graph.node[-1].input[0]] == onnx.TensorProto.FLOAT
+    assert braidseg.load(path)(photo(0)).shape == photo(0).shape[:2]
+
+
+def test_core_ml_takes_braid_n_in_one_piece(tmp_path, caplog):
+    from onnxruntime.tools.mobile_helpers.usability_checker import analyze_model
+
+    with caplog.at_level(logging.INFO):
+        analyze_model(fixed_export("braid_n", tmp_path), False, logging.getLogger("checker"))
+    assert re.search(r"\b1 partitions .* by the CoreML NeuralNetwork EP", caplog.text)
+    # ML Programs lack ArgMax, which comes after the network and before one last cast or two.
+    sizes = re.search(r"CoreML MLProgram EP.*\n.*Partition sizes: (.*)", caplog.text)[1]
+    assert sum(json.loads(sizes)[1:]) <= 2
 
 
 def test_a_fixed_size_says_what_it_costs(toy_run, tmp_path):

@@ -52,7 +52,7 @@ def test_masks_overlays_mattes_and_blur(tmp_path, predict):
     out = tmp_path / "out"
     assert Image.open(out / "masks/a.png").mode == "P"
     assert (masks(tmp_path)["a.png"] == blocks(size=(300, 400))).mean() > 0.99
-    assert Image.open(out / "overlays/a.jpg").size == (400, 300)
+    assert Image.open(out / "overlays/a.jpg").size == (400, 316)  # with a line of legend
     assert np.array(Image.open(out / "mattes/a.png"))[150, [50, 350]].tolist() == pytest.approx(
         [0, 255], abs=2
     )
@@ -235,6 +235,7 @@ def test_a_phone_video_is_turned_upright_once(tmp_path, predict):
     theirs, ours = (
         cv2.VideoCapture(str(path)).read()[1] for path in (source, result)
     )  # OpenCV obeys the flag
+    ours = ours[: len(theirs)]  # without the legend
     assert ours.shape == theirs.shape
     assert np.corrcoef(ours.sum(2).ravel(), theirs.sum(2).ravel())[0, 1] > 0.5
 

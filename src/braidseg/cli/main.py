@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from braidseg.errors import UserError, say
+from braidseg.errors import UserError, needing_the_whole_package, say
 from braidseg.files import explain_failure
 
 app = typer.Typer(
@@ -168,6 +168,9 @@ def predict(
     blur: Annotated[
         list[str] | None, Option(metavar="CLASS", help="Write a copy with it blurred; likewise.")
     ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="labelme|coco", help="Write shapes to correct by hand.")
+    ] = None,
     backend: Backend = None,
     trust_code: Trust = False,
 ) -> None:
@@ -179,7 +182,7 @@ def predict(
     model, inputs = newest([model, *map(Path, runs)]), inputs[len(runs) :]
     if not inputs:
         raise UserError("Give something to segment: images, videos, folders, or camera.")
-    wanted = predicting.Wanted(tile, smooth, tuple(matte or ()), tuple(blur or ()))
+    wanted = predicting.Wanted(tile, smooth, tuple(matte or ()), tuple(blur or ()), labels)
     if predicting.predict(model, inputs, out, wanted, backend, trust_code):
         raise typer.Exit(1)
 
@@ -187,21 +190,35 @@ def predict(
 @app.command()
 def export(
     model: Annotated[list[Path], Argument(help="A run folder, or its model.safetensors.")],
-    out: Annotated[Path, Option(help="The .onnx file to write.")],
+    out: Annotated[Path | None, Option(help="The .onnx file to write.")] = None,
+    web: Annotated[
+        Path | None, Option(help="The folder for a site that runs the model in a browser.")
+    ] = None,
     size: Size = None,
     int8: Annotated[bool, Option("--int8", help="Quantise, on the run's training images.")] = False,
     data: MovedData = None,
     trust_code: Trust = False,
 ) -> None:
-    """Write one self-describing ONNX file, checked against its run."""
+    """Write one self-describing ONNX file, or a web page, checked against its run."""
     from braidseg.export import command as exporting
     from braidseg.run_folder import newest
     from braidseg.scaling import parse_size
 
-    check = exporting.export(
-        newest(model), out, parse_size(size) if size else None, int8, data, trust_code
-    )
-    print(check.describe(out))
+    fixed = parse_size(size) if size else None
+    print(exporting.export(newest(model), out, web, fixed, int8, data, trust_code))
+
+
+@app.command()
+def live(
+    model: Annotated[list[Path], Argument(help="A run folder, its weights, or an export.")],
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 0,
+    trust_code: Trust = False,
+) -> None:
+    """Show the camera, a video or a photo segmented in the browser."""
+    from braidseg.export import live as serving
+    from braidseg.run_folder import newest
+
+    serving.live(newest(model), port, trust_code)
 
 
 @app.command()
@@ -217,13 +234,13 @@ def benchmark(
     """Time models side by side, from RGB bytes to a full-size label map."""
     from braidseg.cli import printing
     from braidseg.inference.benchmark import benchmark_models
-    from braidseg.runs.catalogue import named_architecture
     from braidseg.scaling import parse_size
 
-    is_name = [Path(model).stem == model and not Path(model).exists() for model in models]
-    named = {
-        m: named_architecture(m, backbone) for m, yes in zip(models, is_name, strict=True) if yes
-    }
+    named = {}
+    for name in (m for m in models if Path(m).stem == m and not Path(m).exists()):
+        from braidseg.runs.catalogue import named_architecture
+
+        named[name] = named_architecture(name, backbone)
     results = benchmark_models(
         models, named, parse_size(size) if size else None, classes, backend, trust_code
     )
@@ -234,7 +251,8 @@ def main() -> None:
     # Under a read-only home it works from a temporary folder, and says so at length.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:
-        app(prog_name="braidseg")
+        with needing_the_whole_package():
+            app(prog_name="braidseg")
     except (UserError, OSError) as error:
         say(explain_failure(error))
         sys.exit(error.exit_status if isinstance(error, UserError) else 1)

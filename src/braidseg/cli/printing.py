@@ -2,17 +2,17 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from braidseg.analysis import tables
-from braidseg.analysis.comparison import Comparison
-from braidseg.analysis.tables import percent
 from braidseg.errors import say, shortlist
+
+if TYPE_CHECKING:  # `benchmark` prints too, and braidseg-runtime lacks what analysis imports
+    from braidseg.analysis.comparison import Comparison
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -26,6 +26,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def scores(metrics: dict[str, Any], as_json: bool) -> None:
+    from braidseg.analysis.tables import percent
+
     if as_json:
         print(json.dumps(metrics))
         return
@@ -112,7 +114,9 @@ def dataset(summary: dict[str, Any], as_json: bool) -> None:
         print("No problems.")
 
 
-def comparison(result: Comparison) -> None:
+def comparison(result: "Comparison") -> None:
+    from braidseg.analysis import tables
+
     for study in result.studies:
         print(study.title, end="\n\n")
         table(*tables.summary(study))

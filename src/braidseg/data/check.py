@@ -96,9 +96,9 @@ def _draw_sheet(dataset: Dataset) -> Image.Image | None:
         rgb = dataset.read_photo(sample, CELL_WIDTH)
         scale = min(CELL_HEIGHT / rgb.shape[0], (CELL_WIDTH - 4) / rgb.shape[1])
         size = max(1, int(rgb.shape[0] * scale)), max(1, int(rgb.shape[1] * scale))
-        labels = resize_labels(dataset.read_labels(sample), size)
+        labels = resize_labels(dataset.read_labels(sample), size).clip(max=len(names))
         row, column = divmod(place, SHEET_COLUMNS)
         x, y = column * CELL_WIDTH, len(key) + row * (CELL_HEIGHT + CAPTION)
-        sheet.paste(Image.fromarray(paint(resize_rgb(rgb, size), labels, dataset.labels)), (x, y))
+        sheet.paste(Image.fromarray(paint(resize_rgb(rgb, size), labels, shown)), (x, y))
         draw_text(ImageDraw.Draw(sheet), (x, y + size[0] + CAPTION / 2), sample.name[-40:], 12)
     return sheet

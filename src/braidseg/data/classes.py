@@ -12,8 +12,8 @@ from braidseg.data.problems import Problem, override
 from braidseg.data.rules import Reading
 from braidseg.data.values import Found
 from braidseg.errors import UserError, suggest
+from braidseg.labels import BACKGROUND
 
-BACKGROUND = "background"
 NAMES_FOR_NOTHING = {BACKGROUND, "bg", "void", "none", "other", "unlabeled", "unlabelled"}
 
 Named = tuple[list[MaskClass], list[Problem]]

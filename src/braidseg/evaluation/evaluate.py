@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import cv2
 import numpy as np
 from tqdm import tqdm
 
@@ -15,7 +14,7 @@ from braidseg.evaluation import scores
 from braidseg.evaluation.objects import ObjectScores
 from braidseg.inference.hardware import release_freed_memory
 from braidseg.inference.segmenter import Segmenter
-from braidseg.inference.upsample import to_labels
+from braidseg.inference.upsample import to_labels, to_probabilities
 from braidseg.scaling import resize_rgb, size_of, snap
 
 Item = TypeVar("Item")
@@ -85,17 +84,11 @@ def predictor(
                 logits = backend.to_numpy(backend.run(scaled[:, ::direction].copy()))
                 views.append(logits[:, ::direction])
         # Probabilities are averaged at twice the finest logits, where edges are already in place.
-        grid = [2 * max(view.shape[axis] for view in views) for axis in (1, 0)]
-        total = sum(_probabilities(view, grid) for view in views)
+        rows, columns = (2 * max(view.shape[axis] for view in views) for axis in (0, 1))
+        total = sum(to_probabilities(view, (rows, columns)) for view in views)
         return to_labels(np.asarray(total), size_of(rgb))
 
     return predict
-
-
-def _probabilities(logits: np.ndarray, grid: list[int]) -> np.ndarray:
-    resized = np.dstack([cv2.resize(plane, grid) for plane in logits.transpose(2, 0, 1)])
-    likelihoods = np.exp(resized - resized.max(2, keepdims=True))
-    return likelihoods / likelihoods.sum(2, keepdims=True)
 
 
 def spread_over(samples: Sequence[Item], count: int) -> list[Item]:

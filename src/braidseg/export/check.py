@@ -2,7 +2,6 @@
 
 import zlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +66,7 @@ class ExportCheck:
             if loss >= limits.class_loss
         ]
 
-    def describe(self, out: Path) -> str:
+    def describe(self, out: str) -> str:
         """What `braidseg export` prints, once it has written `out`."""
         before, after = 100 * self.run_miou, 100 * self.export_miou
         finding = f"{self.agreement:.2%} of pixels agree with the run"

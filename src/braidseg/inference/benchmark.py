@@ -7,8 +7,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-import torch
-from torch import nn
 
 from braidseg.files import write_json
 from braidseg.inference.backends import TwoStrandBackend
@@ -19,9 +17,6 @@ from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.segmenter import Segmenter
 from braidseg.labels import LabelSet
 from braidseg.media.images import read_rgb
-from braidseg.models.build import build_network
-from braidseg.models.cost import count_cost
-from braidseg.models.weights import load_network
 from braidseg.run_folder import RunFolder
 from braidseg.scaling import InputSize, Size, resize_rgb, size_of
 from braidseg.spec import ModelSpec
@@ -53,8 +48,10 @@ def _at_size(spec: ModelSpec, size: Size | None) -> ModelSpec:
     return replace(spec, input_size=InputSize(*(size or spec.input_size.size), exact=True))
 
 
-def from_network(name: str, network: nn.Module, spec: ModelSpec, backend: str | None) -> Contender:
+def from_network(name: str, network: Any, spec: ModelSpec, backend: str | None) -> Contender:
     """The network as it would be deployed, at the spec's size."""
+    from braidseg.models.cost import count_cost
+
     spec, frame = _at_size(spec, None), made_up_frame(spec.input_size.size)
     cost = count_cost(network, spec.input_size.size)
     return Contender(name, deploy(network, spec, backend)[0], frame, *cost)
@@ -68,6 +65,9 @@ def from_path(model: Path, size: Size | None, backend: str | None, trust_code: b
         size = segmenter.spec.input_size.size
         gmacs = file.gmacs * float(np.prod(size) / np.prod(file.spec.input_size.size))
         return Contender(str(model), segmenter, made_up_frame(size), file.params, gmacs)
+
+    from braidseg.models.weights import load_network
+
     network, spec = load_network(path, trust_code)
     contender = from_network(str(model), network, _at_size(spec, size), backend)
     for sample in sorted(RunFolder(model).samples("val").glob("*-image.jpg"))[:1]:
@@ -89,9 +89,7 @@ def benchmark_models(
     for model in models:
         if architecture := architectures.get(model):
             spec = ModelSpec(model, architecture, labels, InputSize(*(size or PAPER_SIZE)))
-            torch.manual_seed(0)
-            network = build_network(architecture, num_classes, trust_code=False)
-            contenders.append(from_network(model, network, spec, backend))
+            contenders.append(_untrained(spec, backend))
         else:
             contenders.append(from_path(Path(model), size, backend, trust_code))
     results = time_side_by_side(contenders)
@@ -102,6 +100,16 @@ def benchmark_models(
         if (run := RunFolder(Path(model))).exists():
             write_json(run.benchmark_file, result | {"model": run.name})
     return results
+
+
+def _untrained(spec: ModelSpec, backend: str | None) -> Contender:
+    import torch
+
+    from braidseg.models.build import build_network
+
+    torch.manual_seed(0)
+    network = build_network(spec.architecture, len(spec.labels), trust_code=False)
+    return from_network(spec.name, network, spec, backend)
 
 
 def time_side_by_side(

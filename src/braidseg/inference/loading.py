@@ -102,18 +102,35 @@ def load_segmenter(model: Path, backend: str | None, trust_code: bool) -> Segmen
     from braidseg.models.weights import load_network
 
     segmenter, file = deploy(*load_network(path, trust_code), backend)
-    # A user's network could change without its weights changing.
-    if file and is_own(file.spec.architecture):
+    if file:
         _remember(path, file)
     return segmenter
 
 
+def load_onnx(model: Path, trust_code: bool) -> OnnxFile:
+    """An export as it is, or the conversion of a run."""
+    path = model_file(model)
+    if is_export(path):
+        return OnnxFile.read(path)
+    if file := _cached(path):
+        return file
+
+    from braidseg.inference.convert import to_onnx
+    from braidseg.models.weights import load_network
+
+    _remember(path, file := to_onnx(*load_network(path, trust_code)))
+    return file
+
+
 def load_reference(model: Path, trust_code: bool) -> Segmenter:
     """Trained weights in float32 PyTorch, which every faster path is measured against."""
-    from braidseg.inference.torch_backend import TorchBackend
+    from braidseg.inference.torch_backend import CachedStrandBackend, TorchBackend
+    from braidseg.models.two_strands import TwoStrands
     from braidseg.models.weights import load_network
 
     network, spec = load_network(model_file(model), trust_code)
+    if isinstance(network, TwoStrands):
+        return Segmenter(CachedStrandBackend(network), spec)
     return Segmenter(TorchBackend(network), spec)
 
 
@@ -132,6 +149,8 @@ def _cached(weights: Path) -> OnnxFile | None:
 
 
 def _remember(weights: Path, file: OnnxFile) -> None:
+    if not is_own(file.spec.architecture):
+        return  # a user's network could change without its weights changing
     folder = cache_dir("onnx")
     contents = file.to_model(fixed=False).SerializeToString()
     with atomic(folder / f"{_key(weights)}-{bytes_hash(contents)}.onnx") as temporary:

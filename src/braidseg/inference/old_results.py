@@ -16,10 +16,9 @@ from PIL import Image
 from braidseg.depth import FULL_RANGE
 from braidseg.errors import UserError
 from braidseg.files import PARTIAL
-from braidseg.inference.outputs import KINDS, Input
-from braidseg.labels import LabelSet
+from braidseg.inference.outputs import MAPS, PICTURES, Input
 from braidseg.media.images import read_raster, read_rgb
-from braidseg.media.overlay import LEGEND_GREY, paint
+from braidseg.media.overlay import LEGEND_GREY, blend
 from braidseg.media.video import read_frames
 from braidseg.ownership import OLD_PREDICT_LEDGER, OutputFolder
 
@@ -46,7 +45,7 @@ def adopt_old_results(folder: OutputFolder) -> None:
         for name, (size, time) in written.items()
     }
     folder.adopt(untouched, UNKNOWN_INPUT)
-    for kind in KINDS:
+    for kind in (*MAPS, *PICTURES):
         for partial in (folder.path / kind).rglob(f"{PARTIAL}*"):
             if partial.name.removeprefix(PARTIAL).partition("-")[0].isdigit():
                 partial.unlink(missing_ok=True)
@@ -86,7 +85,7 @@ def _is_overlay(stored: np.ndarray, rgb: np.ndarray, mask: Path, is_video: bool)
     height, width = rgb.shape[:2]
     if labels.shape != (height, width) or len(stored) < height or stored.shape[1] < width:
         return False
-    painted = paint(rgb, labels, LabelSet(("",) * 256, tuple(map(tuple, palette))))
+    painted = blend(rgb, labels, palette)
     if not is_video:  # compressed alike, they match so closely that near twins can be told apart
         Image.fromarray(painted).save(buffer := io.BytesIO(), "JPEG", quality=90)
         painted = np.array(Image.open(buffer))

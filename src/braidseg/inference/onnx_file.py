@@ -16,7 +16,8 @@ from braidseg.scaling import GRID, HALVINGS, InputSize
 from braidseg.spec import ModelSpec
 
 OPSET = 18  # TensorRT has been reported to compute GridSample wrongly at 20
-NETWORK_INPUT, NETWORK_OUTPUT = "scaled", "logits"
+FILE_INPUT, NETWORK_INPUT, NETWORK_OUTPUT = "rgb", "scaled", "logits"
+FIXED_MARK = "_fixed"  # a tensor of fixed files, which any optimiser folds away
 CONTEXT = "context"  # all that a slow strand hands to the fast one
 LAYER_TYPES = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
@@ -53,31 +54,41 @@ class OnnxFile:
         ]
 
     def to_model(self, fixed: bool) -> onnx.ModelProto:
-        """With `fixed`, the file takes only the spec's size; otherwise any."""
+        """With `fixed`, the file takes only the spec's size; otherwise any.
+
+        TensorRT takes uint8 only as an input that is cast at once, or an output cast from floats.
+        """
         size = self.spec.input_size
+        start = f"_size = Shape<start = 1, end = 3>(rgb)\n{_scaling_steps(size)}"
+        if fixed:
+            start = f"{FIXED_MARK} = Constant<value_ints = [{size.height}, {size.width}]>()"
+            start += f"\n_size = Identity({FIXED_MARK})"
         shape = f"1, {size.height}, {size.width}" if fixed else "1, height, width"
         frame = onnx.parser.parse_graph(
             f"""braidseg (uint8[{shape}, 3] rgb)
             => (uint8[{shape}] labels, float[1, {len(self.spec.labels)}, rows, columns] logits) {{
-                _size = Shape<start = 1, end = 3>(rgb)
-                {"scaled = Identity(rgb)" if fixed else _scaling_steps(size)}
+                {start}
                 _leading = Shape<end = 2>(logits)
                 _full_shape = Concat<axis = 0>(_leading, _size)
                 _full = Resize<mode = "linear">(logits, , , _full_shape)
                 _winners = ArgMax<axis = 1, keepdims = 0>(_full)
-                labels = Cast<to = 2>(_winners)
+                _ids = Cast<to = 1>(_winners)
+                labels = Cast<to = 2>(_ids)
             }}"""
         )
         steps, inner = list(frame.node), self.network.graph
-        cut = 1 + next(i for i, node in enumerate(steps) if NETWORK_INPUT in node.output)
+        cut = next(i for i, node in enumerate(steps) if NETWORK_OUTPUT in node.input)
         graph = onnx.helper.make_graph(
             [*steps[:cut], *inner.node, *steps[cut:]],
             frame.name,
             frame.input,
             frame.output,
             inner.initializer,
-            value_info=[*inner.input, *_context_in(self.network)],
+            value_info=[*([] if fixed else inner.input), *_context_in(self.network)],
         )
+        if fixed:
+            _redirect(graph, NETWORK_INPUT, FILE_INPUT)
+            _spell_out_resizes(graph)
         model = onnx.helper.make_model(
             graph, opset_imports=self.network.opset_import, ir_version=self.network.ir_version
         )
@@ -98,7 +109,14 @@ class OnnxFile:
             raise UserError(f"{path} is damaged: it is not a whole ONNX file. {fix}") from None
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         spec = ModelSpec.from_metadata(metadata, path)
-        if not any(NETWORK_INPUT in node.output for node in model.graph.node):
+        tensors = {name for node in model.graph.node for name in node.output}
+        if FIXED_MARK in tensors:
+            _redirect(model.graph, FILE_INPUT, NETWORK_INPUT)
+            shape: list[int | str] = [1, "scaled_height", "scaled_width", 3]
+            model.graph.input[0].CopyFrom(
+                onnx.helper.make_tensor_value_info(NETWORK_INPUT, onnx.TensorProto.UINT8, shape)
+            )
+        elif NETWORK_INPUT not in tensors:
             raise UserError(
                 f"A tool has merged the scaling in {path} into its network. Other programs can "
                 "run it; give braidseg the file as it was exported."
@@ -120,6 +138,19 @@ def is_ours(path: Path) -> bool:
 def network_within(model: onnx.ModelProto) -> onnx.ModelProto:
     """Only the nodes and weights that lead from the scaled image to the logits."""
     return onnx.utils.Extractor(model).extract_model([NETWORK_INPUT], [NETWORK_OUTPUT])
+
+
+def _redirect(graph: onnx.GraphProto, old: str, new: str) -> None:
+    for node in graph.node:
+        node.input[:] = [new if name == old else name for name in node.input]
+
+
+def _spell_out_resizes(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime's mobile checker takes an input that is left out for one of unknown shape."""
+    graph.initializer.append(onnx.helper.make_tensor("_empty", onnx.TensorProto.FLOAT, [0], []))
+    for node in graph.node:
+        if node.op_type == "Resize":
+            node.input[:] = [name or "_empty" for name in node.input]
 
 
 def _context_in(network: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

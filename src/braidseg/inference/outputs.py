@@ -16,7 +16,12 @@ from braidseg.media.video import is_video
 from braidseg.run_folder import RunFolder
 
 MAPS, PICTURES = ("masks", "mattes"), ("overlays", "blurred")
-KINDS = (*MAPS, *PICTURES)
+COPIES, SHAPES = "labels", "shapes"  # of pre-labels, which lie side by side
+KINDS = (*MAPS, *PICTURES, COPIES, SHAPES)
+
+
+def folder_of(kind: str) -> str:
+    return COPIES if kind == SHAPES else kind
 
 
 @dataclass(frozen=True)
@@ -42,15 +47,20 @@ class Input:
 
     def file(self, kind: str, name: str, frame: int = 0) -> str:
         """Where below --out a result goes, if the results are called `name`."""
-        if kind in MAPS:
-            return f"{kind}/{name}/{frame:06}.png" if self.is_video else f"{kind}/{name}.png"
-        return f"{kind}/{name}.mp4" if self.is_video else f"{kind}/{name}.jpg"
+        if kind in PICTURES:
+            return f"{kind}/{name}.mp4" if self.is_video else f"{kind}/{name}.jpg"
+        copied = ".jpg" if self.is_video else Path(str(self.source)).suffix.lower()
+        suffix = {COPIES: copied, SHAPES: ".json"}.get(kind, ".png")
+        stem = f"{name}/{frame:06}" if self.is_video else name
+        return f"{folder_of(kind)}/{stem}{suffix}"
 
     def files(self, kinds: Iterable[str], name: str, out: Path) -> list[str]:
         """`file` for each kind, and every frame of a video that is in `out` already."""
         files = [self.file(kind, name) for kind in kinds]
-        for first in [file for file in files if self.is_video and file.startswith(MAPS)]:
-            frames = (out / first).parent.glob("[0-9]" * 6 + "*.png")
+        for first in [
+            out / file for file in files if self.is_video and not file.startswith(PICTURES)
+        ]:
+            frames = first.parent.glob("[0-9]" * 6 + f"*{first.suffix}")
             files += [frame.relative_to(out).as_posix() for frame in frames if frame.stem.isdigit()]
         return list(dict.fromkeys(files))
 
@@ -60,7 +70,7 @@ class Input:
 
 
 def find_inputs(given: Iterable[str], out: Path) -> list[Input]:
-    own_folders = [out.resolve() / kind for kind in KINDS]
+    own_folders = [out.resolve() / folder_of(kind) for kind in KINDS]
     others = []
     depths: dict[Path, int] = {}  # a file, and how many parts of its path are in its name
     for text in given:

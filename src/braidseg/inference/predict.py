@@ -17,13 +17,15 @@ from PIL import Image
 from tqdm import tqdm
 
 from braidseg.depth import levels_used, lies_outside
-from braidseg.errors import UserError, first_line, say, shortlist
+from braidseg.errors import UserError, first_line, say, shortlist, suggest
 from braidseg.inference.loading import load_segmenter
 from braidseg.inference.matte import blur, soft_alpha
 from braidseg.inference.outputs import PICTURES, Input, find_inputs
+from braidseg.inference.prelabels import FORMATS, PreLabels
 from braidseg.inference.results import Results
 from braidseg.inference.segmenter import Segmenter
-from braidseg.inference.upsample import to_labels
+from braidseg.inference.summary import Summary
+from braidseg.inference.upsample import confidence, to_labels
 from braidseg.media.images import read_raster
 from braidseg.media.overlay import overlay
 from braidseg.media.video import Frame, LostFrames, camera_frames, frame_count, read_frames
@@ -33,6 +35,7 @@ from braidseg.scaling import size_of
 
 T = TypeVar("T")
 OVERLAP_PIXELS = 16_000_000  # a larger photo is written before the next is read, to bound memory
+PRELABEL_SECONDS = 1  # between the frames of a video that get shapes
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,25 @@ class Wanted:
     smooth: bool = True
     matte: tuple[str, ...] = ()
     blur: tuple[str, ...] = ()
+    labels: str | None = None
 
     def __post_init__(self) -> None:
         if self.tile and (self.matte or self.blur):
             raise UserError("--tile gives labels only. Leave it out to use --matte or --blur.")
+        if self.labels not in (None, *FORMATS):
+            raise UserError(
+                f"--labels {self.labels} is no format. {suggest(str(self.labels), FORMATS)}"
+            )
 
     @property
     def kinds(self) -> list[str]:
-        return ["masks", "overlays", *["mattes"] * bool(self.matte), *["blurred"] * bool(self.blur)]
+        kinds = [
+            "masks",
+            "overlays",
+            *["mattes"] * bool(self.matte),
+            *["blurred"] * bool(self.blur),
+        ]
+        return kinds + list(FORMATS[self.labels].kinds if self.labels else ())
 
 
 def predict(
@@ -58,8 +72,9 @@ def predict(
     with OutputFolder(out) as folder:
         inputs, results = find_inputs(given, out), Results(folder, wanted.kinds)
         results.check(inputs)
+        prelabels = FORMATS[wanted.labels](results) if wanted.labels else None
         segmenter = load_segmenter(model, backend, trust_code)
-        predictor = Predictor(segmenter, results, wanted)
+        predictor = Predictor(segmenter, results, wanted, prelabels)
         folder.start()
         say(f"Running on {segmenter.backend.name} in {segmenter.backend.precision}")
         failures = predictor.run(inputs)
@@ -68,19 +83,27 @@ def predict(
 
 
 class Predictor:
-    def __init__(self, segmenter: Segmenter, results: Results, wanted: Wanted) -> None:
+    def __init__(
+        self, segmenter: Segmenter, results: Results, wanted: Wanted, prelabels: PreLabels | None
+    ) -> None:
         self.segmenter, self.results, self.wanted = segmenter, results, wanted
-        self.labels = segmenter.spec.labels
+        self.labels, self.prelabels = segmenter.spec.labels, prelabels
+        self.summary = Summary(results.folder, self.labels)
         self.matte_ids, self.blur_ids = self.labels.ids(wanted.matte), self.labels.ids(wanted.blur)
         self.failed: list[Input] = []
         self.blurred: dict[Input, set[int]] = {}  # the classes that were found to blur
 
     def run(self, inputs: list[Input]) -> int:
-        self._photos([item for item in inputs if not item.is_video])
-        for item in inputs:
-            if item.is_video:
-                with self._reporting(item):
-                    self._video(item)
+        try:
+            self._photos([item for item in inputs if not item.is_video])
+            for item in inputs:
+                if item.is_video:
+                    with self._reporting(item):
+                        self._video(item)
+        finally:  # Ctrl-C must not leave masks without their rows, or pictures without shapes
+            self.summary.save()
+            if self.prelabels:
+                self.prelabels.save(self.labels)
         self.results.say_what_was_renamed()
         for class_id in self.blur_ids:
             if sharp := [
@@ -100,17 +123,23 @@ class Predictor:
             line = first_line(error)
             say(line if str(item) in line else f"{item} failed: {line}")
 
-    def _segment(self, rgb: np.ndarray) -> np.ndarray:
-        """Logits, or labels if tiling: the rest of the work is left to the writing thread."""
-        return self.segmenter(rgb, tile=True) if self.wanted.tile else self.segmenter.logits(rgb)
+    def _segment(self, rgb: np.ndarray) -> Any:
+        """Logits, or what `tiled` gives: the rest of the work is left to the writing thread."""
+        return self.segmenter.tiled(rgb) if self.wanted.tile else self.segmenter.logits(rgb)
 
     def _render(
-        self, item: Input, rgb: np.ndarray, result: np.ndarray, frame: int = 0
+        self, item: Input, rgb: np.ndarray, result: Any, frame: int = 0, is_prelabelled: bool = True
     ) -> dict[str, np.ndarray]:
-        """Saves the mask and the matte; returns the pictures, by the folder they belong in."""
-        labels = result if self.wanted.tile else to_labels(result, size_of(rgb))
+        """Saves the mask, matte and shapes; returns the pictures, by the folder they belong in."""
+        size = size_of(rgb)
+        labels, sure = result if self.wanted.tile else (to_labels(result, size), confidence(result))
         with self.results.write(item, "masks", frame) as temporary:
             self.labels.save_mask(labels, temporary)
+        self.summary.add(self.results.names[item], frame if item.is_video else None, labels, sure)
+        if self.prelabels and is_prelabelled:
+            rows, columns = self.segmenter.spec.input_size.for_image(*size)
+            finest = size if self.wanted.tile else (2 * rows, 2 * columns)
+            self.prelabels.add(item, frame, rgb, labels, self.labels, finest)
         if self.matte_ids:
             alpha = cv2.convertScaleAbs(soft_alpha(rgb, result, self.matte_ids), alpha=255)
             with self.results.write(item, "mattes", frame) as temporary:
@@ -145,7 +174,7 @@ class Predictor:
                     del raster
                     yield item, rgb
 
-        def write(item: Input, rgb: np.ndarray, result: np.ndarray) -> None:
+        def write(item: Input, rgb: np.ndarray, result: Any) -> None:
             with self._reporting(item):
                 for kind, picture in self._render(item, rgb, result).items():
                     with self.results.write(item, kind) as temporary:
@@ -165,6 +194,7 @@ class Predictor:
         path = item.source if isinstance(item.source, Path) else None
         total = frame_count(path) if path else None
         count, began, loss = 0, time.perf_counter(), None
+        last_period: int | None = None
         with ExitStack() as stack:
             frames = _read_ahead(read_frames(path)) if path else stack.enter_context(_camera(item))
             writers: dict[str, VideoWriter] = {}
@@ -172,8 +202,11 @@ class Predictor:
                 temporary = stack.enter_context(self.results.write(item, kind))
                 writers[kind] = stack.enter_context(write_video(temporary, path))
 
-            def write(index: int, frame: Frame, result: np.ndarray) -> None:
-                for kind, picture in self._render(item, frame.rgb, result, index).items():
+            def write(index: int, frame: Frame, result: Any) -> None:
+                nonlocal last_period
+                period = frame.time // PRELABEL_SECONDS
+                is_new, last_period = period != last_period, period
+                for kind, picture in self._render(item, frame.rgb, result, index, is_new).items():
                     writers[kind].write(picture, frame)
 
             is_smooth = self.wanted.smooth and not self.wanted.tile

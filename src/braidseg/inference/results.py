@@ -7,7 +7,7 @@ from pathlib import Path
 from braidseg.errors import UserError, say, shortlist
 from braidseg.files import visible_files
 from braidseg.inference.old_results import UNKNOWN_INPUT, adopt_old_results, came_from
-from braidseg.inference.outputs import KINDS, Input
+from braidseg.inference.outputs import KINDS, Input, folder_of
 from braidseg.ownership import OutputFolder
 
 
@@ -19,7 +19,7 @@ class Results:
     def check(self, inputs: list[Input]) -> None:
         """Refuses, before any work, if a file of the user's is in the way."""
         adopt_old_results(self.folder)
-        for kind in self.kinds:
+        for kind in map(folder_of, self.kinds):
             # It may be a dataset's, where a new mask would pass for a label.
             if not self.folder.has_written_in(kind):
                 files = [f for f in visible_files(self.folder.path / kind) if f.name != "Thumbs.db"]
@@ -37,9 +37,13 @@ class Results:
                 return
         raise UserError(f"{item}: the results of other inputs have its name. Give another --out.")
 
+    def file(self, item: Input, kind: str, frame: int = 0) -> str:
+        """The input must have been claimed."""
+        return item.file(kind, self.names[item], frame)
+
     def write(self, item: Input, kind: str, frame: int = 0) -> AbstractContextManager[Path]:
-        """Yields the path to save to. The input must have been claimed."""
-        return self.folder.write(item.file(kind, self.names[item], frame), item.identity)
+        """Yields the path to save to."""
+        return self.folder.write(self.file(item, kind, frame), item.identity)
 
     def say_what_was_renamed(self) -> None:
         if renamed := [f"{i.name} is {name}" for i, name in self.names.items() if name != i.name]:

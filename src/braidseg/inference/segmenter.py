@@ -14,7 +14,7 @@ from braidseg.inference.lagging import Lagging
 from braidseg.inference.matte import soft_alpha
 from braidseg.inference.motion import Tracker
 from braidseg.inference.smoothing import Smoother
-from braidseg.inference.upsample import to_labels
+from braidseg.inference.upsample import confidence, to_labels, to_probabilities
 from braidseg.scaling import resize_rgb, size_of
 from braidseg.spec import ModelSpec
 
@@ -34,9 +34,9 @@ class Segmenter:
 
     def __call__(self, rgb: np.ndarray, *, tile: bool = False) -> np.ndarray:
         """Class ids, uint8 (H, W). With `tile`, the image is not scaled but cut into pieces."""
-        rgb = self._checked(rgb)
         if tile:
-            return self._tiled(rgb)
+            return self.tiled(rgb)[0]
+        rgb = self._checked(rgb)
         return self.backend.to_labels(self.backend.run(self.scale(rgb)), size_of(rgb))
 
     def scale(self, rgb: np.ndarray) -> np.ndarray:
@@ -47,6 +47,11 @@ class Segmenter:
     def logits(self, rgb: np.ndarray) -> np.ndarray:
         """float32 (h, w, classes), at the network's own low resolution."""
         return self._run(self.scale(rgb))
+
+    def probabilities(self, rgb: np.ndarray) -> np.ndarray:
+        """float32 (H, W, classes), which sum to 1 at each pixel."""
+        rgb = self._checked(rgb)
+        return to_probabilities(self.logits(rgb), size_of(rgb))
 
     def matte(self, rgb: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         """float32 (H, W) from 0 to 1: how much of each pixel belongs to the classes."""
@@ -86,8 +91,9 @@ class Segmenter:
             )
         return rgb
 
-    def _tiled(self, rgb: np.ndarray) -> np.ndarray:
-        input_size = self.spec.input_size
+    def tiled(self, rgb: np.ndarray) -> tuple[np.ndarray, float]:
+        """Class ids, from pieces at the image's own scale, and the pieces' mean `confidence`."""
+        rgb, input_size, confidences = self._checked(rgb), self.spec.input_size, []
         height, width = (s if input_size.exact else min(s, MAX_TILE) for s in input_size.size)
         labels = np.empty(size_of(rgb), np.uint8)
         for top, first_row in _tiles(rgb.shape[0], height):
@@ -97,9 +103,10 @@ class Segmenter:
                 padding = ((0, height - rows), (0, width - columns), (0, 0))
                 logits = self.backend.run(np.pad(piece, padding, "reflect"))
                 result = self.backend.to_labels(logits, (height, width))
+                confidences.append(confidence(self.backend.to_numpy(logits)))
                 kept = result[first_row:rows, first_column:columns]
                 labels[top + first_row : top + rows, left + first_column : left + columns] = kept
-        return labels
+        return labels, float(np.mean(confidences))
 
 
 def _tiles(length: int, tile: int) -> list[tuple[int, int]]:

@@ -7,6 +7,7 @@ only the patches where they disagree are interpolated. The result is the same.
 from functools import lru_cache
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from braidseg.scaling import Size
@@ -62,6 +63,23 @@ def to_labels(logits: np.ndarray, size: Size) -> np.ndarray:
             line += top
             flat_labels[y * size[1] + pixel_xs] = _first_largest(line)
     return labels
+
+
+def to_probabilities(logits: np.ndarray, size: Size) -> np.ndarray:
+    """float32 (H, W, classes): the softmax of the logits that `to_labels` takes the largest of."""
+    planes = np.empty((logits.shape[2], *size), np.float32)
+    for class_id, plane in enumerate(planes):
+        cv2.resize(logits[..., class_id], size[::-1], plane)
+    planes -= planes.max(0)
+    np.exp(planes, out=planes)
+    planes /= planes.sum(0)
+    return planes.transpose(1, 2, 0)
+
+
+def confidence(logits: np.ndarray) -> float:
+    """The winning class's probability, on average over the logits' cells."""
+    planes = np.ascontiguousarray(logits.transpose(2, 0, 1))
+    return float((1 / np.exp(planes - planes.max(0)).sum(0)).mean())
 
 
 def _first_largest(values: np.ndarray) -> np.ndarray:

@@ -4,12 +4,14 @@ Matplotlib sets such names, also in overlays: unlike Pillow it falls back from f
 within a line, and joins Arabic or Indic letters without a library of the system's.
 """
 
+import importlib.util
 import unicodedata
 import warnings
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from braidseg.errors import say
@@ -27,6 +29,12 @@ def is_latin(text: str) -> bool:
     return max(text, default="") < END_OF_LATIN
 
 
+@cache
+def has_matplotlib() -> bool:
+    """braidseg-runtime does without it, and has only OpenCV's fonts."""
+    return importlib.util.find_spec("matplotlib") is not None
+
+
 def default_font() -> str:
     from matplotlib import get_data_path
 
@@ -41,6 +49,13 @@ def families_for(text: str) -> list[str]:
 @lru_cache(maxsize=256)
 def letters(text: str, size: int) -> np.ndarray:
     """uint8 (H, W): the ink of one line of text, `size` pixels to the em."""
+    if not has_matplotlib():
+        sans = cv2.FontFace("sans")
+        _, _, width, height = cv2.getTextSize((0, 0), text, (0, size), sans, size)
+        ink = np.zeros((height, width + 1), np.uint8)
+        cv2.putText(ink, text, (0, size), (255,), sans, size)
+        return ink
+
     from matplotlib.font_manager import get_font
     from matplotlib.ft2font import LoadFlags
 

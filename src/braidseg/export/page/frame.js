@@ -1,0 +1,56 @@
+// A copy of one picture, kept until its labels come, so that the two are drawn together.
+
+const LONGEST = { photo: 4096, video: 1920 };
+
+export function newCanvas(options) {
+  return document.createElement("canvas").getContext("2d", options);
+}
+
+/** Setting a canvas's size clears it and takes new memory, even if the size is the same. */
+export function sized(context, { width, height }) {
+  if (context.canvas.width !== width || context.canvas.height !== height) {
+    Object.assign(context.canvas, { width, height });
+  }
+  return context;
+}
+
+export function copy(picture, context, size) {
+  sized(context, size).globalCompositeOperation = "copy";
+  context.drawImage(picture, 0, 0, size.width, size.height);
+  context.globalCompositeOperation = "source-over";
+  return context.canvas;
+}
+
+export class Frame {
+  #whole = newCanvas();
+  #steps = [];
+
+  /** Scales as scaling.py does, and has the engine segment it. */
+  async take(source, input, engine) {
+    const began = performance.now();
+    const { width, height } = source.size();
+    const shrink = Math.min(1, LONGEST[source.isStill ? "photo" : "video"] / Math.max(width, height));
+    const size = { width: Math.ceil(width * shrink), height: Math.ceil(height * shrink) };
+    const snap = (side) =>
+      input.grid *
+      Math.max(1, Math.round((side * Math.sqrt((input.width * input.height) / (width * height))) / input.grid));
+    const scaled = input.exact
+      ? { width: input.width, height: input.height }
+      : { width: snap(width), height: snap(height) };
+    this.picture = copy(source.picture, this.#whole, size);
+    let small = this.picture;
+    for (const [n, factor] of input.halvings.entries()) {
+      const side = (key) => (factor > 1 ? Math.min(small[key], factor * scaled[key]) : scaled[key]);
+      const step = { width: side("width"), height: side("height") };
+      this.#steps[n] ??= newCanvas({ willReadFrequently: false }); // or it would leave the GPU
+      if (factor === 1 || step.width !== small.width || step.height !== small.height) {
+        small = copy(small, this.#steps[n], step);
+      }
+    }
+    const rgba = this.#steps.at(-1).getImageData(0, 0, scaled.width, scaled.height).data;
+    const ownMs = performance.now() - began;
+    this.result = await engine.segment({ rgba, scaled, size: source.isStill ? size : scaled });
+    this.result.otherMs += ownMs;
+    return this;
+  }
+}

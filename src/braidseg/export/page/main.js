@@ -1,0 +1,167 @@
+// Joins the controls, the source, the engine and the views.
+import { allowThreads, fetched, startEngine } from "./engine.js";
+import { Frame } from "./frame.js";
+import { openCamera, openFile, readPhoto } from "./sources.js";
+import { HINTS, Views } from "./views.js";
+
+const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((node) => [node.id, node]));
+let model, engine, views, source, shown;
+let facing = "environment";
+let opening = Promise.resolve();
+
+function tell(message) {
+  page.notice.hidden = !message;
+  page.message.textContent = message;
+  page.progress.hidden = true;
+}
+
+function showProgress(done, total) {
+  const megabytes = (bytes) => (bytes / 1e6).toFixed(1);
+  tell(done < total ? `Downloading the model: ${megabytes(done)} of ${megabytes(total)} MB` : "Starting the model");
+  Object.assign(page.progress, { hidden: false, max: total, value: done });
+}
+
+/** One at a time, since all sources share the video element. A phone opens one camera at a time. */
+function switchTo(open) {
+  opening = opening.then(async () => {
+    source?.close();
+    source = null;
+    page.status.textContent = engine.title;
+    try {
+      source = await open();
+      source.track?.addEventListener("ended", () => tell("The camera has stopped. Press Camera to start it again."));
+      play(source).catch((error) => tell(`The model has stopped: ${error.message}`));
+    } catch (error) {
+      tell(error.message);
+    }
+    page.camera.textContent = source?.track ? "Flip camera" : "Camera";
+  });
+}
+
+/** The next frame goes to the engine before this one is drawn. */
+async function play(own) {
+  const frames = [new Frame(), new Frame()];
+  const take = async (frame) => {
+    await own.newFrame?.();
+    return own === source ? frame.take(own, model.input, engine) : null;
+  };
+  let coming = take(frames[0]);
+  let [since, counted] = [performance.now(), 0];
+  for (let count = 1; coming; count++) {
+    const frame = await coming;
+    if (own !== source) return;
+    coming = own.isStill ? null : take(frames[count % 2]);
+    await null; // which lets that begin
+    const began = performance.now();
+    shown = frame;
+    if (count === 1) tell("");
+    draw();
+    const now = performance.now();
+    frame.result.otherMs += now - began;
+    if (own.isStill || now - since > 1000) {
+      const rate = (1000 * (count - counted)) / (now - since);
+      const speed = own.isStill ? `${Math.round(now - since)} ms` : `${rate.toFixed(rate < 10 ? 1 : 0)} FPS`;
+      page.status.textContent = `${speed} · ${engine.title}`;
+      [since, counted] = [now, count];
+    }
+    document.dispatchEvent(new CustomEvent("segmented", { detail: frame.result }));
+  }
+}
+
+function draw() {
+  if (!shown) return;
+  views.draw(shown);
+  page.stage.style.setProperty("--ratio", page.stage.width / page.stage.height);
+  page.stage.classList.toggle("mirrored", Boolean(source?.isMirrored));
+  page.stage.hidden = page.snapshot.disabled = false;
+}
+
+function showChoices() {
+  for (const button of page.views.children) button.ariaPressed = button.value === views.current;
+  for (const [id, button] of [...page.legend.children].entries()) button.ariaPressed = views.chosen[views.current][id];
+  page.hint.textContent = HINTS[views.current];
+  page.choose.hidden = views.current !== "replace";
+  draw();
+}
+
+function legendButton(name, id) {
+  const button = Object.assign(document.createElement("button"), { type: "button", textContent: name });
+  button.style.setProperty("--tint", model.tints[id] ? `rgb(${model.tints[id]})` : "none");
+  button.onclick = () => {
+    const chosen = views.chosen[views.current];
+    chosen[id] = !chosen[id];
+    showChoices();
+  };
+  return button;
+}
+
+function onFile(input, use) {
+  input.onchange = () => {
+    if (input.files[0]) use(input.files[0]);
+    input.value = ""; // so that the same file can be chosen again
+  };
+}
+
+function startCamera() {
+  if (source?.track?.readyState === "live") facing = facing === "user" ? "environment" : "user";
+  tell("Waiting for the camera");
+  switchTo(() => openCamera(page.video, facing));
+}
+
+function saveSnapshot(blob) {
+  const href = URL.createObjectURL(blob);
+  Object.assign(document.createElement("a"), { href, download: "snapshot.png" }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+function connectControls() {
+  const useFile = (file) => switchTo(() => openFile(page.video, file));
+  page.camera.onclick = startCamera;
+  page.open.onclick = () => page.file.click();
+  page.choose.onclick = () => page.backdrop.click();
+  page.snapshot.onclick = () => page.stage.toBlob(saveSnapshot);
+  page.notice.onclick = () => shown && tell("");
+  onFile(page.file, useFile);
+  onFile(page.backdrop, async (file) => {
+    try {
+      views.backdrop = await readPhoto(file);
+      tell("");
+      draw();
+    } catch (error) {
+      tell(error.message);
+    }
+  });
+  document.addEventListener("drop", ({ dataTransfer }) => dataTransfer.files[0] && useFile(dataTransfer.files[0]));
+  for (const button of page.views.children) {
+    button.onclick = () => {
+      views.current = button.value;
+      showChoices();
+    };
+  }
+  page.stage.onpointerdown = page.stage.onpointermove = ({ buttons, offsetX, offsetY }) => {
+    if (!buttons || views.current !== "object") return;
+    views.place = { x: offsetX / page.stage.clientWidth, y: offsetY / page.stage.clientHeight };
+    draw();
+  };
+  page.controls.disabled = false;
+}
+
+async function start() {
+  tell("Starting");
+  await allowThreads();
+  model = await (await fetched("model.json")).json();
+  page.name.textContent = document.title = model.name;
+  views = new Views(page.stage, model);
+  page.legend.append(...model.classes.map(legendButton));
+  showChoices();
+  engine = await startEngine(model, showProgress);
+  page.status.textContent = engine.title;
+  connectControls();
+  // A visitor to someone's site is not asked for the camera unprompted.
+  if (["127.0.0.1", "localhost"].includes(location.hostname)) startCamera();
+  else tell("Press Camera, or open or drop a photo or a video.");
+}
+
+// Otherwise a dropped file would replace the page.
+for (const kind of ["dragover", "drop"]) document.addEventListener(kind, (event) => event.preventDefault());
+start().catch((error) => tell(error.message));
