@@ -93,9 +93,16 @@ def newest_of(folder):
 def test_the_page_on_your_own_data(follow, tmp_path):
     leave_other_runs()
     done = follow("docs/your-data.md", lambda words: ["recipe.steps=80"])
-    assert [
-        name for name, _ in done
-    ] == ["check", "train", "predict", "train", "report", "live", "export", "predict"]
+    assert [name for name, _ in done] == [
+        "check",
+        "train",
+        "predict",
+        "train",
+        "report",
+        "live",
+        "export",
+        "predict",
+    ]
     assert newest_of(tmp_path) in dict(done)["export"].err
     assert (tmp_path / "site/index.html").exists() and list(tmp_path.glob("round2/labels/*.json"))
     assert (tmp_path / "segmented/overlays/clip.mp4").exists()

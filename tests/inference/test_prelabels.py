@@ -79,7 +79,7 @@ def test_a_ring_keeps_its_hole_and_a_crack_its_line():
     for finest in [(600, 800), (300, 400)]:
         polygons = to_polygons(labels, 0, True, finest)
         again = painted(polygons, labels.shape).clip(0)
-        assert len(polygons) == 3 and max(len(points) for _, points in polygons) < 80
+        assert len(polygons) == 3 and max(len(points) for _, points in polygons) < 100
         assert again[300, [300, 380, 450, 500]].tolist() == [1, 0, 1, 0]
         assert np.mean(again[labels == 2] == 2) > 0.6
 

@@ -11,12 +11,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from braidseg.labels import IGNORE
 from braidseg.scaling import Size, resize_labels, size_of
 
 MOST_TOLERANCE = 1 / 200  # of the diagonal: how far an edge may stray, if the limits below allow it
 LEAST_TOLERANCE = 0.5  # pixels
 LEAST_AGREEMENT = 0.985
-LEAST_IOU = 0.85  # without it, thin or small things could vanish within that agreement
+# A thin class could vanish within that agreement, so each that is not tiny must also keep its IoU.
+LEAST_IOU, TINY_SHARE = 0.7, 0.001
 SPECK = 3  # times as wide as an edge may stray: a smaller region joins its surroundings
 NOTHING = -1
 
@@ -42,22 +44,32 @@ def to_polygons(
             Polygon(class_id, np.rint(points * scale).astype(int)) for class_id, points in small
         ]
     tolerance = MOST_TOLERANCE * math.hypot(*labels.shape)
-    while tolerance > LEAST_TOLERANCE:
-        if _is_true_to(labels, _traced(labels, background, tolerance, False), background):
-            break
+    while True:
+        polygons = _traced(labels, background, tolerance, on_corners)
+        painted = _painted(polygons, size_of(labels), background, on_corners)
+        if tolerance <= LEAST_TOLERANCE or _agree(labels, painted):
+            return polygons
         tolerance /= 1.5
-    return _traced(labels, background, tolerance, on_corners)
 
 
-def _is_true_to(labels: np.ndarray, polygons: list[Polygon], background: int | None) -> bool:
-    painted = np.full_like(labels, 255 if background is None else background)
+def _painted(
+    polygons: list[Polygon], size: Size, background: int | None, on_corners: bool
+) -> np.ndarray:
+    scale = 2 if on_corners else 1  # at twice the size, a pixel's centre is a whole number too
+    canvas = np.full(
+        np.multiply(size, scale), IGNORE if background is None else background, np.uint8
+    )
     for class_id, points in polygons:
-        cv2.fillPoly(painted, [points], class_id)
+        cv2.fillPoly(canvas, [scale * points], class_id)
+    return np.ascontiguousarray(canvas[scale - 1 :: scale, scale - 1 :: scale])
+
+
+def _agree(labels: np.ndarray, painted: np.ndarray) -> bool:
     counts = cv2.calcHist([labels, painted], [0, 1], None, [256, 256], [0, 256, 0, 256])
     right, true = counts.diagonal(), counts.sum(1)
-    # Each class counts by the root of its area, so that a few stray pixels decide nothing.
-    iou = np.average(right / (true + counts.sum(0) - right).clip(1), weights=np.sqrt(true))
-    return right.sum() >= LEAST_AGREEMENT * labels.size and iou >= LEAST_IOU
+    is_kept = right >= LEAST_IOU * (true + counts.sum(0) - right)
+    is_tiny = true < TINY_SHARE * labels.size
+    return right.sum() >= LEAST_AGREEMENT * labels.size and (is_kept | is_tiny).all()
 
 
 def _traced(

@@ -1,6 +1,7 @@
 // Downloads the model, and starts it in a worker on the first backend that works.
 
 const MOST_THREADS = 4; // a phone's other cores are slow ones
+const PATIENCE_MS = 3000; // for a service worker, which some browsers accept and never start
 const TITLES = { webgpu: "WebGPU", wasm: "WASM" };
 
 /** Reloads the page, once, if the service worker can give it threads. */
@@ -10,7 +11,7 @@ export async function allowThreads() {
     sessionStorage.removeItem("reloaded");
     if (crossOriginIsolated || hasTried) return;
     await navigator.serviceWorker.register("isolate.js");
-    await navigator.serviceWorker.ready;
+    await Promise.race([navigator.serviceWorker.ready, new Promise((_, giveUp) => setTimeout(giveUp, PATIENCE_MS))]);
     sessionStorage.setItem("reloaded", "yes");
     location.reload();
     await new Promise(() => {});
@@ -44,7 +45,7 @@ export async function startEngine(model, onProgress) {
       throw new Error(`This browser cannot run the model: ${error.message}`);
     }
     const title = TITLES[backend] + (backend === "wasm" && threads > 1 ? `, ${threads} threads` : "");
-    return { title, segment: (job) => ask("segment", job, [job.rgba.buffer]) };
+    return { title, hasGpu: backend === "webgpu", segment: (job) => ask("segment", job, [job.rgba.buffer]) };
   }
 }
 

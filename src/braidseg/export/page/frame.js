@@ -24,6 +24,23 @@ export function copy(picture, context, size) {
 export class Frame {
   #whole = newCanvas();
   #steps = [];
+  #pixels;
+
+  /** Without a GPU, Chromium caches every video frame that is drawn, up to half a gigabyte. */
+  async #copyPixels(video, { width, height }) {
+    const frame = new VideoFrame(video);
+    try {
+      const layout = { format: "RGBA" };
+      const isPlain = !frame.rotation && !frame.flip && frame.visibleRect.width === width;
+      if (!isPlain || frame.allocationSize(layout) !== 4 * width * height) return false;
+      if (this.#pixels?.width !== width || this.#pixels.height !== height) this.#pixels = new ImageData(width, height);
+      await frame.copyTo(this.#pixels.data, layout);
+      sized(this.#whole, this.#pixels).putImageData(this.#pixels, 0, 0);
+      return true;
+    } finally {
+      frame.close();
+    }
+  }
 
   /** Scales as scaling.py does, and has the engine segment it. */
   async take(source, input, engine) {
@@ -37,7 +54,9 @@ export class Frame {
     const scaled = input.exact
       ? { width: input.width, height: input.height }
       : { width: snap(width), height: snap(height) };
-    this.picture = copy(source.picture, this.#whole, size);
+    const isCopied =
+      !engine.hasGpu && !source.isStill && (await this.#copyPixels(source.picture, size).catch(() => false));
+    this.picture = isCopied ? this.#whole.canvas : copy(source.picture, this.#whole, size);
     let small = this.picture;
     for (const [n, factor] of input.halvings.entries()) {
       const side = (key) => (factor > 1 ? Math.min(small[key], factor * scaled[key]) : scaled[key]);
