@@ -166,6 +166,22 @@ def test_faults_get_a_plain_message_and_the_page_goes_on(address, scene, tmp_pat
         expect(page.locator("#stage")).to_have_attribute("width", "70")
 
 
+def test_a_file_opens_under_an_unanswered_prompt_and_survives_a_pause(address, scene, tmp_path):
+    with new_page() as page:
+        page.add_init_script("navigator.mediaDevices.getUserMedia = () => new Promise(() => {})")
+        page.goto(address)
+        open_file(page, write_clip(tmp_path / "clip.mp4", [scene] * 30))
+        page.evaluate("document.querySelector('video').pause()")
+        wait_for_frames(page, 5)
+        open_file(page, save(scene, tmp_path / "first.png"))
+        press(page, "Blur")
+        open_file(page, save(np.zeros((*scene.shape[:2], 4), np.uint8), tmp_path / "clear.png"))
+        assert not shown_picture(page).any() and not page.locator("video").count()
+        deep = save(scene[..., 0].astype(np.uint16), tmp_path / "deep.png")
+        page.locator("#file").set_input_files(deep)
+        expect(page.locator("#message")).to_contain_text("16 bits")
+
+
 def test_a_download_shows_its_progress_and_its_failure(address):
     with new_page(service_workers="block") as page:
         held = []

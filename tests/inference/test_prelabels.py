@@ -66,9 +66,7 @@ def test_polygons_are_true_to_their_labels_and_leave_no_gaps(seed, classes, has_
     again = painted(polygons, labels.shape)
     assert np.mean(again.clip(0) == labels) >= 0.98
     assert has_background or np.mean(again < 0) < 1e-3
-    assert (
-        sum(len(points) for _, points in polygons) < 0.1 * np.count_nonzero(np.diff(labels)) + 400
-    )
+    assert sum(len(points) for _, points in polygons) < np.count_nonzero(np.diff(labels)) / 2
 
 
 def test_a_ring_keeps_its_hole_and_a_crack_its_line():
@@ -131,9 +129,27 @@ def test_a_video_gives_a_frame_a_second_to_label_and_a_row_for_each(predict, sce
     clip = write_clip(tmp_path / "clip.mp4", [np.array(Image.open(scenes[0]))] * 61)
     predict(clip, "--labels", "labelme")
     assert sorted(p.name for p in tmp_path.glob("out/labels/clip/*")) == [
-        f"{frame:06}.{suffix}" for frame in (0, 30, 60) for suffix in ("jpg", "json")
+        f"clip-{frame:06}.{suffix}" for frame in (0, 30, 60) for suffix in ("jpg", "json")
     ]
     assert [int(row["frame"]) for row in rows(tmp_path / "out")] == list(range(61))
+    assert rows(tmp_path / "out")[30]["to_label"] == "labels/clip/clip-000030.jpg"
+    (tmp_path / "out/labels/clip/clip-000060.json").write_text("corrected")
+    assert "changed since" in predict(clip, "--labels", "labelme", status=1)
+
+
+def test_photos_that_tools_cannot_show_are_saved_in_plain_colour(predict, tmp_path):
+    save(photo(0)[..., 0].astype(np.uint16) * 257, tmp_path / "in/deep.png")
+    save(Image.fromarray(photo(0)).convert("CMYK"), tmp_path / "in/print.jpg")
+    predict(tmp_path / "in", "--labels", "coco")
+    assert [Image.open(path).mode for path in tmp_path.glob("out/labels/*g")] == ["RGB"] * 2
+
+
+def test_labelme_files_do_not_hide_an_export_beside_them(predict, toy_export, scenes, tmp_path):
+    predict(*scenes[:2], "--labels", "coco")
+    cli("predict", toy_export, scenes[2], "--out", tmp_path / "more", "--labels", "labelme")
+    root = shutil.copytree(tmp_path / "more/labels", tmp_path / "out/labels/round2").parent
+    assert "labels of another kind" in refusal("check", root)
+    assert len(dataset(root, masks="*.json").facts) == 1
 
 
 def test_an_unknown_format_is_refused(toy_export, scenes, tmp_path):

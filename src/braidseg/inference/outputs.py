@@ -51,7 +51,9 @@ class Input:
             return f"{kind}/{name}.mp4" if self.is_video else f"{kind}/{name}.jpg"
         copied = ".jpg" if self.is_video else Path(str(self.source)).suffix.lower()
         suffix = {COPIES: copied, SHAPES: ".json"}.get(kind, ".png")
-        stem = f"{name}/{frame:06}" if self.is_video else name
+        # Frames to label are moved into a dataset, where other clips' must not replace them.
+        clip = "" if kind in MAPS else f"{Path(name).name}-"
+        stem = f"{name}/{clip}{frame:06}" if self.is_video else name
         return f"{folder_of(kind)}/{stem}{suffix}"
 
     def files(self, kinds: Iterable[str], name: str, out: Path) -> list[str]:
@@ -60,8 +62,9 @@ class Input:
         for first in [
             out / file for file in files if self.is_video and not file.startswith(PICTURES)
         ]:
-            frames = first.parent.glob("[0-9]" * 6 + f"*{first.suffix}")
-            files += [frame.relative_to(out).as_posix() for frame in frames if frame.stem.isdigit()]
+            pattern = re.escape(first.stem[:-6]) + r"\d{6,}" + re.escape(first.suffix)
+            frames = (path for path in first.parent.glob("*") if re.fullmatch(pattern, path.name))
+            files += [frame.relative_to(out).as_posix() for frame in frames]
         return list(dict.fromkeys(files))
 
     @property

@@ -20,7 +20,7 @@ from braidseg.depth import levels_used, lies_outside
 from braidseg.errors import UserError, first_line, say, shortlist, suggest
 from braidseg.inference.loading import load_segmenter
 from braidseg.inference.matte import blur, soft_alpha
-from braidseg.inference.outputs import PICTURES, Input, find_inputs
+from braidseg.inference.outputs import COPIES, PICTURES, Input, find_inputs
 from braidseg.inference.prelabels import FORMATS, PreLabels
 from braidseg.inference.results import Results
 from braidseg.inference.segmenter import Segmenter
@@ -135,11 +135,14 @@ class Predictor:
         labels, sure = result if self.wanted.tile else (to_labels(result, size), confidence(result))
         with self.results.write(item, "masks", frame) as temporary:
             self.labels.save_mask(labels, temporary)
-        self.summary.add(self.results.names[item], frame if item.is_video else None, labels, sure)
+        to_label = ""
         if self.prelabels and is_prelabelled:
             rows, columns = self.segmenter.spec.input_size.for_image(*size)
             finest = size if self.wanted.tile else (2 * rows, 2 * columns)
             self.prelabels.add(item, frame, rgb, labels, self.labels, finest)
+            to_label = self.results.file(item, COPIES, frame)
+        name = self.results.names[item]
+        self.summary.add(name, frame if item.is_video else None, labels, sure, to_label)
         if self.matte_ids:
             alpha = cv2.convertScaleAbs(soft_alpha(rgb, result, self.matte_ids), alpha=255)
             with self.results.write(item, "mattes", frame) as temporary:

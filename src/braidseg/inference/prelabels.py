@@ -3,6 +3,7 @@
 import json
 import shutil
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,6 +16,7 @@ from braidseg.inference.outputs import COPIES, SHAPES, Input
 from braidseg.inference.results import Results
 from braidseg.inference.summary import CLASSES, SHARED, class_list
 from braidseg.labels import LabelSet
+from braidseg.media.images import read_raster
 from braidseg.media.polygons import Polygon, to_polygons
 from braidseg.scaling import Size, size_of
 
@@ -48,7 +50,7 @@ class PreLabels(ABC):
         finest: Size,
     ) -> None:
         with self.results.write(item, COPIES, frame) as temporary:
-            if isinstance(item.source, Path) and not item.is_video:
+            if isinstance(item.source, Path) and not item.is_video and _is_plain(item.source):
                 shutil.copyfile(item.source, temporary)
             else:
                 Image.fromarray(rgb).save(temporary, quality=95)
@@ -134,6 +136,13 @@ class Coco(PreLabels):
         document["annotations"] = [entry | {"id": n} for n, entry in enumerate(objects, 1)]
         document["categories"] = [{"id": n, "name": name} for n, name in enumerate(names, 1)]
         return json.dumps(document)
+
+
+def _is_plain(photo: Path) -> bool:
+    """Labelling tools refuse CMYK, and show deeper photos black or not at all."""
+    with suppress(Image.UnidentifiedImageError), Image.open(photo) as image:
+        return image.mode != "CMYK" and read_raster(photo, 1).pixels.dtype == np.uint8
+    return False
 
 
 def _geometry(points: np.ndarray) -> dict[str, Any]:

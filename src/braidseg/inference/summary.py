@@ -23,11 +23,14 @@ class Summary:
     def __init__(self, folder: OutputFolder, labels: LabelSet) -> None:
         self.folder, self.labels = folder, labels
         self.columns = ["name", "frame", "confidence", *(f"share/{name}" for name in labels.names)]
-        self.rows: list[tuple[str, int | None, np.ndarray]] = []
+        self.columns.append("to_label")
+        self.rows: list[tuple[str, int | None, np.ndarray, str]] = []
 
-    def add(self, name: str, frame: int | None, labels: np.ndarray, confidence: float) -> None:
+    def add(
+        self, name: str, frame: int | None, labels: np.ndarray, confidence: float, to_label: str
+    ) -> None:
         shares = class_pixels(labels, self.labels) / labels.size
-        self.rows.append((spreadsheet_text(name), frame, np.append(confidence, shares)))
+        self.rows.append((spreadsheet_text(name), frame, np.append(confidence, shares), to_label))
 
     def save(self) -> None:
         for name, change in (
@@ -54,7 +57,7 @@ class Summary:
         writer = csv.DictWriter(text, columns, extrasaction="ignore")
         writer.writeheader()
         writer.writerows(kept)
-        for name, frame, values in self.rows:
-            cells = [name, frame, *(f"{value:.6f}" for value in values)]
+        for name, frame, values, to_label in self.rows:
+            cells = [name, frame, *(f"{value:.6f}" for value in values), to_label]
             writer.writerow(dict(zip(self.columns, cells, strict=True)))
         return text.getvalue()

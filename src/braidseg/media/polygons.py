@@ -6,7 +6,7 @@ touches, so that simplifying leaves no gaps, and moving an edge uncovers its nei
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -103,13 +103,13 @@ def _masks(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 def _without_specks(labels: np.ndarray, least_area: float) -> np.ndarray:
     specks = np.zeros(labels.shape, bool)
     for _, mask in _masks(labels):
-        numbers: np.ndarray
+        numbers: Any
         _, numbers, facts, _ = cv2.connectedComponentsWithStats(mask)
         if (is_small := np.append(False, facts[1:, cv2.CC_STAT_AREA] < least_area)).any():
             specks |= is_small.take(numbers)
     if specks.all() or not specks.any():
         return labels
-    nearest: np.ndarray
+    nearest: Any
     _, nearest = cv2.distanceTransformWithLabels(
         specks.view(np.uint8), cv2.DIST_L1, 3, labelType=cv2.DIST_LABEL_PIXEL
     )
@@ -135,7 +135,7 @@ def _regions(
 def _with_what_is_covered(own: np.ndarray, later: np.ndarray, reach: int) -> np.ndarray:
     """Adds the strip under later regions, and the holes that hold nothing but later regions."""
     grown = cv2.dilate(own.view(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8)).view(bool)
-    gaps: np.ndarray
+    gaps: Any
     count, gaps = cv2.connectedComponents(
         np.pad(~own, 1, constant_values=True).view(np.uint8), connectivity=4
     )

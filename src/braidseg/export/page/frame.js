@@ -57,6 +57,10 @@ export class Frame {
     const isCopied =
       !engine.hasGpu && !source.isStill && (await this.#copyPixels(source.picture, size).catch(() => false));
     this.picture = isCopied ? this.#whole.canvas : copy(source.picture, this.#whole, size);
+    if (source.isStill) {
+      this.#whole.globalCompositeOperation = "destination-over"; // black behind what is transparent
+      this.#whole.fillRect(0, 0, size.width, size.height);
+    }
     let small = this.picture;
     for (const [n, factor] of input.halvings.entries()) {
       const side = (key) => (factor > 1 ? Math.min(small[key], factor * scaled[key]) : scaled[key]);

@@ -7,7 +7,7 @@ import { HINTS, Views } from "./views.js";
 const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((node) => [node.id, node]));
 let model, engine, views, source, shown;
 let facing = "environment";
-let opening = Promise.resolve();
+let choices = 0;
 
 function tell(message) {
   page.notice.hidden = !message;
@@ -21,21 +21,22 @@ function showProgress(done, total) {
   Object.assign(page.progress, { hidden: false, max: total, value: done });
 }
 
-/** One at a time, since all sources share the video element. A phone opens one camera at a time. */
-function switchTo(open) {
-  opening = opening.then(async () => {
-    source?.close();
-    source = null;
-    page.status.textContent = engine.title;
-    try {
-      source = await open();
-      source.track?.addEventListener("ended", () => tell("The camera has stopped. Press Camera to start it again."));
-      play(source).catch((error) => tell(`The model has stopped: ${error.message}`));
-    } catch (error) {
-      tell(error.message);
-    }
-    page.camera.textContent = source?.track ? "Flip camera" : "Camera";
-  });
+/** The last choice wins: a visitor may leave the camera's prompt unanswered, and open a file. */
+async function switchTo(open) {
+  const choice = ++choices;
+  source?.close(); // first, since a phone opens one camera at a time
+  source = null;
+  page.status.textContent = engine.title;
+  page.camera.textContent = "Camera";
+  const opened = await open().catch((error) => choice === choices && tell(error.message));
+  if (!opened) return;
+  if (choice !== choices) return opened.close();
+  source = opened;
+  if (source.track) {
+    page.camera.textContent = "Flip camera";
+    source.track.onended = () => tell("The camera has stopped. Press Flip camera to start it again.");
+  }
+  play(source).catch((error) => opened === source && tell(`The model has stopped: ${error.message}`));
 }
 
 /** The next frame goes to the engine before this one is drawn. */
@@ -105,7 +106,7 @@ function onFile(input, use) {
 function startCamera() {
   if (source?.track?.readyState === "live") facing = facing === "user" ? "environment" : "user";
   tell("Waiting for the camera");
-  switchTo(() => openCamera(page.video, facing));
+  switchTo(() => openCamera(facing));
 }
 
 function saveSnapshot(blob) {
@@ -115,7 +116,7 @@ function saveSnapshot(blob) {
 }
 
 function connectControls() {
-  const useFile = (file) => switchTo(() => openFile(page.video, file));
+  const useFile = (file) => switchTo(() => openFile(file));
   page.camera.onclick = startCamera;
   page.open.onclick = () => page.file.click();
   page.choose.onclick = () => page.backdrop.click();

@@ -6,36 +6,34 @@ const CAMERA_FAULTS = {
   NotReadableError: "The camera is in use. Close the program that has it",
 };
 
-export async function openCamera(video, facingMode) {
+export async function openCamera(facingMode) {
   if (!navigator.mediaDevices) throw new Error("The camera needs an HTTPS address. A photo or a video works here.");
   const stream = await navigator.mediaDevices.getUserMedia({ video: { facingMode } }).catch((error) => {
     const fault = CAMERA_FAULTS[error.name] ?? "The camera did not start. Try again";
     throw new Error(`${fault}, or open a photo or a video.`);
   });
   const [track] = stream.getVideoTracks();
-  video.srcObject = stream;
-  const source = await playing(video, () => {
-    track.stop();
-    video.srcObject = null;
-  });
+  const source = await playing({ srcObject: stream }, () => track.stop());
   return { ...source, track, isMirrored: track.getSettings().facingMode === "user" };
 }
 
-export async function openFile(video, file) {
+export async function openFile(file) {
   if (file.type.startsWith("image/")) {
     const picture = await readPhoto(file);
     return { picture, isStill: true, size: () => picture, close: () => picture.close() };
   }
-  const address = URL.createObjectURL(file);
-  video.src = address;
-  return playing(video, () => {
-    video.removeAttribute("src");
-    video.load();
-    URL.revokeObjectURL(address);
-  }).catch(() => unreadable(file));
+  const src = URL.createObjectURL(file);
+  return playing({ src }, () => URL.revokeObjectURL(src)).catch((error) => {
+    if (error.name !== "NotAllowedError") unreadable(file);
+    throw new Error("This browser would not start the video. Turn off power saving, and open it again.");
+  });
 }
 
-export function readPhoto(file) {
+export async function readPhoto(file) {
+  const header = new Uint8Array(await file.slice(0, 25).arrayBuffer());
+  if (file.type === "image/png" && header[24] === 16) {
+    throw new Error(`${file.name} has 16 bits, and a browser keeps only 8. Use braidseg predict for it.`);
+  }
   // Like training, it takes the file's own values, whatever its colour profile.
   return createImageBitmap(file, { colorSpaceConversion: "none" }).catch(() => unreadable(file));
 }
@@ -44,19 +42,30 @@ function unreadable(file) {
   throw new Error(`This browser cannot read ${file.name}. Try a JPEG, a PNG or an MP4.`);
 }
 
-async function playing(video, release) {
-  const hasPicture = await video.play().then(
-    () => video.videoWidth > 0,
-    () => false,
-  );
-  if (!hasPicture) {
+async function playing(input, release) {
+  const video = Object.assign(document.createElement("video"), { muted: true, loop: true, playsInline: true }, input);
+  const listening = new AbortController();
+  const close = () => {
+    listening.abort();
+    Object.assign(video, { srcObject: null, src: "" }).remove();
     release();
-    throw new Error("The video did not start.");
+  };
+  document.querySelector("main").append(video);
+  try {
+    await video.play();
+    if (!video.videoWidth) throw new Error("The video has no picture.");
+  } catch (error) {
+    close();
+    throw error;
+  }
+  // A phone pauses it for a call or a locked screen, and may want a tap before it goes on.
+  for (const kind of ["pause", "visibilitychange", "pointerup"]) {
+    document.addEventListener(kind, () => video.play().catch(() => {}), { capture: true, signal: listening.signal });
   }
   let isNew = true;
-  let wake, watching;
+  let wake;
   const watch = () => {
-    watching = video.requestVideoFrameCallback(() => {
+    video.requestVideoFrameCallback(() => {
       isNew = true;
       wake?.();
       watch();
@@ -75,9 +84,6 @@ async function playing(video, release) {
       }
       isNew = false;
     },
-    close() {
-      video.cancelVideoFrameCallback(watching);
-      release();
-    },
+    close,
   };
 }
