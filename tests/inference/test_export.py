@@ -133,7 +133,7 @@ def test_int8_is_small_and_close(toy_run, toy_export, toy, tmp_path):
 
 
 def test_a_wrong_export_is_not_written(toy_run, tmp_path, monkeypatch):
-    from braidseg.export import command as export
+    from braidseg.export import conversion as export
 
     def scrambled(network, spec, convert=export.to_onnx):
         file = convert(network, spec)
