@@ -59,10 +59,11 @@ class OnnxFile:
         TensorRT takes uint8 only as an input that is cast at once, or an output cast from floats.
         """
         size = self.spec.input_size
-        start = f"_size = Shape<start = 1, end = 3>(rgb)\n{_scaling_steps(size)}"
         if fixed:
             start = f"{FIXED_MARK} = Constant<value_ints = [{size.height}, {size.width}]>()"
             start += f"\n_size = Identity({FIXED_MARK})"
+        else:
+            start = f"_size = Shape<start = 1, end = 3>(rgb)\n{_scaling_steps(size)}"
         shape = f"1, {size.height}, {size.width}" if fixed else "1, height, width"
         frame = onnx.parser.parse_graph(
             f"""braidseg (uint8[{shape}, 3] rgb)

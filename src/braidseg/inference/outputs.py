@@ -59,9 +59,8 @@ class Input:
     def files(self, kinds: Iterable[str], name: str, out: Path) -> list[str]:
         """`file` for each kind, and every frame of a video that is in `out` already."""
         files = [self.file(kind, name) for kind in kinds]
-        for first in [
-            out / file for file in files if self.is_video and not file.startswith(PICTURES)
-        ]:
+        series = [out / file for file in files if self.is_video and not file.startswith(PICTURES)]
+        for first in series:
             pattern = re.escape(first.stem[:-6]) + r"\d{6,}" + re.escape(first.suffix)
             frames = (path for path in first.parent.glob("*") if re.fullmatch(pattern, path.name))
             files += [frame.relative_to(out).as_posix() for frame in frames]

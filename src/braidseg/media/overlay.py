@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from braidseg.labels import IGNORED_COLOUR, LabelSet
-from braidseg.media.colours import tints
+from braidseg.labels import LabelSet
+from braidseg.media.colours import BLACK, tints
 from braidseg.media.fonts import default_font, has_matplotlib, is_latin, letters
 
 LEGEND_GREY = 24
@@ -17,9 +17,8 @@ MOST_LINES = 4  # of an overlay's legend
 
 def paint(rgb: np.ndarray, labels: np.ndarray, label_set: LabelSet) -> np.ndarray:
     colours = tints(label_set)
-    palette = np.full((256, 1, 3), IGNORED_COLOUR, np.uint8)
-    palette[: len(colours), 0] = [colour or (0, 0, 0) for colour in colours]
-    painted = blend(rgb, labels, palette)
+    tinted = LabelSet(label_set.names, tuple(colour or BLACK for colour in colours))
+    painted = blend(rgb, labels, tinted.palette)
     if None in colours:
         cv2.copyTo(rgb, (labels == colours.index(None)).view(np.uint8), painted)
     return painted
