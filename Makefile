@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Two test processes of one thread each keep two cores busy.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: install demo test test-slow lint bench
+.PHONY: install demo test test-slow lint bench gpu
 
 install: .venv/installed
 
@@ -31,3 +31,6 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/inference.py
+
+gpu: install
+	$(BIN)/python benchmarks/gpu/check.py

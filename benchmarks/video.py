@@ -54,7 +54,11 @@ def cost_of_labels(segmenter: Segmenter, frames: list[np.ndarray]) -> None:
 
 
 def worth_of_smoothing(segmenter: Segmenter, frames: list[np.ndarray]) -> None:
-    raw, track, smoother = [segmenter.logits(frame) for frame in frames], Tracker(), Smoother()
+    raw, track, smoother = (
+        [segmenter.logits(frame) for frame in frames],
+        Tracker(),
+        Smoother(segmenter.backend),
+    )
 
     def smooth(frame: np.ndarray, logits: np.ndarray) -> np.ndarray:
         return smoother(logits, track(frame))

@@ -14,13 +14,15 @@ backbone: null # a timm name, for every network that has one; null is each netwo
 pretrained: true # the backbone's weights: true for the hub's, false for random ones, or a file
 init: null # an earlier run, or its weights, to fine-tune
 teacher: null # a run or an export, whose class probabilities are learnt beside the labels
+compile: false # train through torch.compile, which takes a minute or two to start
+cuda_graphs: null # replay each step as one graph; null is yes, unless callbacks or your code take part
 checkpoint_minutes: 5 # between checkpoints, besides the one at each validation
 sweep: null # the W&B group; by default, a hash of the command
 
 data:
   root: null
   size: null # [height, width]: images are scaled to this area; null follows from the data
-  workers: null # loader processes; null is none on a CPU and up to 8 for a GPU
+  workers: null # loader processes; null is none on a CPU and up to 16 for a GPU
   images: null # the photos' folder, if several could be
   masks: null # the masks' folder, a pattern, a COCO file, or a list with a folder for each class
   classes: null # [name, ...] in id order, or {name: value or [value, ...]}

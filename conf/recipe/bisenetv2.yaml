@@ -25,6 +25,7 @@ hard_threshold: 0.7
 booster_weight: 1
 loss_stride: 1
 
+settle_batches: 0
 val_every: null
 keep: miou
 target_miou: null

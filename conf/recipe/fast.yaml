@@ -24,6 +24,7 @@ hard_threshold: null # hard-pixel mining: pixels whose true class is less likely
 booster_weight: 1
 loss_stride: 2 # 1 scores every loss at full resolution
 
+settle_batches: 20 # after the last step, BatchNorm's statistics are measured afresh on so many
 val_every: null # steps; null is five times a run, and at least every 2,000
 keep: miou # the checkpoint with the best val miou, or the least val loss
 target_miou: null # stop when val mIoU, as a fraction, reaches this

@@ -49,6 +49,8 @@ os.environ.update(
     WANDB_ERROR_REPORTING="false",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+# Apple's GPUs lack a few operations, such as the gradient of AAFM's warp.
+os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
 # OpenVINO has no switch, but stays silent if this module cannot be imported.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 

@@ -8,9 +8,10 @@ import torch
 from support import SMALLER, photo
 
 from braidseg.inference.convert import to_onnx
+from braidseg.inference.gpu_backend import GpuBackend
 from braidseg.inference.loading import from_onnx
 from braidseg.inference.segmenter import Segmenter
-from braidseg.inference.torch_backend import TorchBackend, fold_batch_norm
+from braidseg.inference.torch_backend import TorchBackend
 from braidseg.labels import LabelSet
 from braidseg.models.build import build_network
 from braidseg.models.parts import normalisation_of
@@ -30,6 +31,10 @@ def model(request):
     for name, parameter in network.named_parameters():
         if not parameter.any():  # offsets and residual gains start at zero, which would hide faults
             torch.nn.init.normal_(parameter, std=0.5 if "offsets.bias" in name else 0.05)
+    for layer in network.modules():  # likewise for folding
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.running_mean.normal_(0, 0.1)
+            layer.running_var.uniform_(0.8, 1.5)
     labels, moments = LabelSet.named("abcde"), normalisation_of(network)
     return network, ModelSpec(request.param, architecture, labels, InputSize(64, 96), {}, moments)
 
@@ -70,7 +75,11 @@ def test_saved_folded_and_exported_it_computes_the_same(model, tmp_path):
     assert loaded_spec == spec
     file = to_onnx(loaded, spec)
     others = [from_onnx(file, backend) for backend in ("onnxruntime", "openvino")]
-    others.append(Segmenter(TorchBackend(fold_batch_norm(loaded), "cpu"), spec))
+    others.append(Segmenter(GpuBackend(loaded, (64, 96), "cpu"), spec))
+    left = [
+        name for name, layer in loaded.named_modules() if "BatchNorm" in repr(type(layer).mro())
+    ]
+    assert all(name.startswith("boosters.") for name in left), left
     for size in [(64, 96), (110, 50)]:
         expected = Segmenter(TorchBackend(network, "cpu"), spec).logits(photo(1, size))
         for other in others:

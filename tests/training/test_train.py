@@ -196,13 +196,11 @@ def test_saving_test_scores_adds_to_the_run(toy_run, toy, tmp_path):
     assert f"{100 * miou:.1f}" in cli("report", run, "--split", "test").out
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("precision", ["auto", "16-mixed"])
-def test_on_a_gpu(tmp_path, toy, precision):
-    run = train(tmp_path, "recipe.steps=60", f"trainer.precision={precision}")
-    reference = json.loads((run / "metrics.json").read_text())["val"]["miou"]
-    fast = cli("evaluate", run, toy, "--backend", "torch", "--json").json
-    assert fast["precision"] == "float16" and fast["miou"] == pytest.approx(reference, abs=0.005)
+def test_after_a_very_short_run_the_auxiliary_branch_still_finds_small_things(tmp_path):
+    words = ["model=plus_aux", "model.head_width=128", "recipe.steps=30", "recipe.val_every=30"]
+    words += ["recipe.batch_size=5", "recipe.crop=[72,72]", "recipe.scales=[1]", "recipe.colour=0"]
+    iou = json.loads((train(tmp_path, *words) / "metrics.json").read_text())["val"]["iou"]
+    assert min(iou["sign"], iou["strip"]) > 0.3  # with running averages, they score under 0.1
 
 
 def test_a_run_is_finished_even_if_it_cannot_be_timed_or_exported(tmp_path, small, monkeypatch):

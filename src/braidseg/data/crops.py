@@ -1,5 +1,7 @@
 """What the loaders draw: an endless series of training crops, and whole images to score."""
 
+import math
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +16,10 @@ from braidseg.cache import mark_used
 from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
 from braidseg.data.transforms import Augmentation
+from braidseg.inference.hardware import usable_cores
 from braidseg.labels import IGNORE
 from braidseg.models.two_strands import ViewSize
-from braidseg.scaling import resize_labels, resize_rgb, size_of
+from braidseg.scaling import Size, resize_labels, resize_rgb, size_of
 
 ORIGINS_STRIDE = 4
 KEPT_BYTES = 2**29  # of decoded pictures: on a CPU, decoding is up to a third of a quick step
@@ -30,6 +33,7 @@ class _View(NamedTuple):
 # A few pictures are each shown to a slow strand in several ways. For many, that gains nothing.
 VIEWS = (_View(1, False), _View(1.14, True), _View(0.87, False), _View(1, True))
 ENOUGH_VIEWS = 64
+MOST_IMAGES, MOST_MASK_PIXELS = 32, 2**25  # in a batch to score
 
 
 @lru_cache(maxsize=4)
@@ -65,7 +69,7 @@ class TrainingStream(data.Dataset):
         sample = self.sample_at(position)
         if not sample.mask:
             mark_used(sample.image)
-        rgb, labels, *views = self._decoded.get((sample, self.view_size)) or self._decode(sample)
+        rgb, labels, *views = self._arrays(sample)
         crop = self.augment(
             rgb, labels, [self.seed, 1, position], bool(self.teacher_files or views)
         )
@@ -85,6 +89,27 @@ class TrainingStream(data.Dataset):
             item |= {"views": view, "origins": origins}
         return item
 
+    def decode_ahead(self) -> None:
+        """Keeps as many pictures as there is room for, before any worker starts."""
+        wanted = [s for s in self.samples if (s, self.view_size) not in self._decoded]
+        with ThreadPoolExecutor(threads := usable_cores()) as pool:
+            for start in range(0, len(wanted), threads):
+                some = wanted[start : start + threads]
+                if not all([*map(self._keep, some, pool.map(self._decode, some))]):
+                    return
+
+    def _arrays(self, sample: Sample) -> list[np.ndarray]:
+        if not (arrays := self._decoded.get((sample, self.view_size))):
+            arrays = self._decode(sample)
+            if not data.get_worker_info():  # each would keep a copy
+                self._keep(sample, arrays)
+        return arrays
+
+    def _keep(self, sample: Sample, arrays: list[np.ndarray]) -> bool:
+        if fits := (cost := sum(array.nbytes for array in arrays)) <= self._room:
+            self._decoded[sample, self.view_size], self._room = arrays, self._room - cost
+        return fits
+
     def _decode(self, sample: Sample) -> list[np.ndarray]:
         """The picture, its labels, and a slow strand's views of it."""
         size, view_sizes = self.dataset.facts[sample].size, []
@@ -98,11 +123,7 @@ class TrainingStream(data.Dataset):
             labels = resize_labels(self.dataset.read_labels(sample), size_of(rgb))
         else:
             labels = np.full(size_of(rgb), IGNORE, np.uint8)
-        arrays = [rgb, labels, *(resize_rgb(rgb, view_size) for view_size in view_sizes)]
-        # Workers decode beside training, and each would keep a copy.
-        if (cost := sum(a.nbytes for a in arrays)) <= self._room and not data.get_worker_info():
-            self._decoded[sample, self.view_size], self._room = arrays, self._room - cost
-        return arrays
+        return [rgb, labels, *(resize_rgb(rgb, view_size) for view_size in view_sizes)]
 
     def sample_at(self, position: int) -> Sample:
         """Unlabelled pictures are spread evenly among the others, and never outnumber them."""
@@ -126,24 +147,44 @@ def under_crop(whole: Tensor, origins: Tensor) -> Tensor:
 
 
 class WholeImages(data.Dataset):
-    """Batches of one scaled image, with its full-size mask. Past the last, they are empty."""
+    """Batches of scaled images of one size, with full-size masks. Past the last, they are empty.
 
-    def __init__(self, stream: TrainingStream, samples: list[Sample]) -> None:
-        self.dataset, self.samples = stream.dataset, samples
+    A batch has one image, or as many as have `most_pixels` together.
+    """
+
+    def __init__(self, stream: TrainingStream, samples: list[Sample], most_pixels: int = 0) -> None:
+        self.dataset = stream.dataset
         self.input_size, self.view_size = stream.augment.input_size, stream.view_size
+        self.batches: list[list[Sample]] = []
+        filling: dict[Size, list[Sample]] = {}
+        for sample in samples:
+            size = self._size_of(sample)
+            scaled = math.prod(self.input_size.for_image(*size))
+            room = min(MOST_IMAGES, most_pixels // scaled, MOST_MASK_PIXELS // math.prod(size))
+            if not 0 < len(filling.get(size, ())) < room:
+                filling[size] = []
+                self.batches.append(filling[size])
+            filling[size].append(sample)
+
+    def _size_of(self, sample: Sample) -> Size:
+        height, width = self.dataset.facts[sample].size
+        return height, width
 
     def __len__(self) -> int:
-        return len(self.samples)
+        return len(self.batches)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        if index >= len(self.samples):
+        if index >= len(self.batches):
             return {}
-        sample = self.samples[index]
-        size = tuple(self.dataset.facts[sample].size)
-        scaled = resize_rgb(self.dataset.read_photo(sample), self.input_size.for_image(*size))
-        batch = {"image": _planes(scaled)[None], "name": sample.name, "size": size}
+        samples, dataset = self.batches[index], self.dataset
+        size = self._size_of(samples[0])
+        seen = self.input_size.for_image(*size)
+        scaled = [resize_rgb(dataset.read_photo(sample), seen) for sample in samples]
+        images = torch.from_numpy(np.stack(scaled)).permute(0, 3, 1, 2)
+        batch = {"image": images, "names": [sample.name for sample in samples], "size": size}
         if self.view_size:
-            batch["views"] = [torch.tensor(resize_rgb(scaled, self.view_size(*size_of(scaled))))]
-        if sample.mask:
-            batch["mask"] = torch.from_numpy(self.dataset.read_labels(sample))[None]
+            batch["views"] = [torch.tensor(resize_rgb(s, self.view_size(*seen))) for s in scaled]
+        if samples[0].mask:
+            masks = [torch.from_numpy(dataset.read_labels(sample)) for sample in samples]
+            batch["mask"] = torch.stack(masks) if masks[1:] else masks[0][None]
         return batch

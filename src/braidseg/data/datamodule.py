@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from braidseg.data.crops import TrainingStream, WholeImages
 from braidseg.data.dataset import Dataset
-from braidseg.data.loaders import CropLoader, EvenShares, Position, leave_stopping_to_the_trainer
+from braidseg.data.loaders import CropLoader, EvenShares, Position, start_worker
 from braidseg.data.options import DataOptions, validated
 from braidseg.data.sizes import choose_view
 from braidseg.data.sources import default_root, find_root
@@ -23,7 +24,8 @@ from braidseg.errors import UserError, say
 from braidseg.inference.hardware import usable_cores
 from braidseg.scaling import Size
 
-MOST_WORKERS = 8
+MOST_WORKERS = 16
+SCORED_CROPS = 4  # on a GPU, a batch to score is as large as so many of training, which keeps more
 
 
 def default_seed() -> int:
@@ -34,8 +36,9 @@ class SegmentationDataModule(LightningDataModule):
     """Reads and checks a labelled folder at once, and holds out a val split if it has none.
 
     A batch is a dict. `image` is uint8 (N, 3, H, W), and `mask` uint8 (N, H, W) with 255 to
-    ignore. Training batches are random crops. The others hold one whole image, scaled, with its
-    `name`, its original `size` and its mask at that size. `predict` takes test, or else val.
+    ignore. Training batches are random crops. The others hold whole images of one original `size`,
+    scaled, with a list of their `names` and their masks at that size: several to score on a GPU,
+    and otherwise one. `predict` takes test, or else val.
     For a network with a slow strand, `views` lists the whole pictures, small, and `origins` says
     where in them each crop lies.
 
@@ -52,7 +55,7 @@ class SegmentationDataModule(LightningDataModule):
         colour: The strength of colour jitter.
         teacher: A run or an export, whose probabilities come as `teacher_probabilities`.
         unlabelled: A folder of photos and videos, for the teacher to label.
-        workers: Loader processes. By default none on a CPU, and up to 8 for a GPU.
+        workers: Loader processes. By default none on a CPU, and up to 16 for a GPU.
         batches_per_epoch: By default, one crop of each image.
         seed: For the crops. By default that of `seed_everything`, or 0.
         options: The other `data.*` keys, such as `classes`, `ignore` and `groups`.
@@ -144,9 +147,18 @@ class SegmentationDataModule(LightningDataModule):
                 "Make it a multiple of that."
             )
         batches = self.batches_per_epoch or math.ceil(len(self.stream) / self.batch_size)
+        loading = self._loading(batches)
+        if loading["num_workers"] and sys.platform == "linux":  # forked workers share the memory
+            self.stream.decode_ahead()
         return CropLoader(
-            self.stream, self.position, self.batch_size, batches, rank, processes, **self._loading()
+            self.stream, self.position, self.batch_size, batches, rank, processes, **loading
         )
+
+    def last_batches(self, count: int) -> DataLoader:
+        """Up to so many of those that training has had."""
+        count = min(count, self.position.crops // self.batch_size)
+        start = Position(self.position.crops - count * self.batch_size)
+        return CropLoader(self.stream, start, self.batch_size, count, *self._process())
 
     def val_dataloader(self) -> DataLoader:
         return self._scored("val")
@@ -157,7 +169,7 @@ class SegmentationDataModule(LightningDataModule):
     def predict_dataloader(self) -> DataLoader:
         samples = self.dataset.splits.get("test") or self.dataset.splits["val"]
         images = WholeImages(self.stream, samples)
-        return DataLoader(images, collate_fn=_only_item, **self._loading())
+        return DataLoader(images, collate_fn=_only_item, **self._loading(len(images)))
 
     def state_dict(self) -> dict[str, Any]:
         return {"crops": self.position.crops}
@@ -166,24 +178,32 @@ class SegmentationDataModule(LightningDataModule):
         self.position.crops = state_dict["crops"]
 
     def _scored(self, split: str) -> DataLoader:
-        images = WholeImages(self.stream, self.dataset.labelled(split))
-        sampler = EvenShares(images, *self._process())
-        return DataLoader(images, sampler=sampler, collate_fn=_only_item, **self._loading())
+        pixels = 0 if self._device().type == "cpu" else SCORED_CROPS * math.prod(self.crop)
+        rank, processes = self._process()
+        images = WholeImages(
+            self.stream, self.dataset.labelled(split), pixels * self.batch_size // processes
+        )
+        sampler, loading = EvenShares(images, rank, processes), self._loading(len(images))
+        return DataLoader(images, sampler=sampler, collate_fn=_only_item, **loading)
 
     def _process(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
-    def _loading(self) -> dict[str, Any]:
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    def _loading(self, batches: int) -> dict[str, Any]:
         if not self.trainer:
             return {"num_workers": self.workers or 0}
-        device, workers = self.trainer.strategy.root_device, self.workers
+        device, workers = self._device(), self.workers
         if workers is None:  # on a CPU, the network already has every core
-            on_cpu = device == torch.device("cpu")
-            workers = 0 if on_cpu else min(MOST_WORKERS, usable_cores() // self.trainer.num_devices)
+            spare = max(1, usable_cores() // self.trainer.num_devices - 1)
+            workers = 0 if device.type == "cpu" else min(MOST_WORKERS, spare, batches)
         return {
             "num_workers": workers,
+            "persistent_workers": workers > 0,
             "pin_memory": device.type == "cuda",
-            "worker_init_fn": leave_stopping_to_the_trainer,
+            "worker_init_fn": start_worker,
         }
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, default_collate
 
@@ -16,7 +17,8 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, default_co
 STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, n)]
 
 
-def leave_stopping_to_the_trainer(worker: int) -> None:
+def start_worker(worker: int) -> None:
+    cv2.setNumThreads(0)  # the other workers have the other cores
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 

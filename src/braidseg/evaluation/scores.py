@@ -14,6 +14,7 @@ from braidseg.scaling import row_bands
 
 BOUNDARY_RATIO = 0.02
 CITYSCAPES_BOUNDARY_RATIO = 0.005
+GPU_BANDS = 32  # that a GPU counts at once
 
 
 def count_ids(labels: np.ndarray, where: np.ndarray) -> np.ndarray:
@@ -32,19 +33,14 @@ class ConfusionMatrix(MulticlassConfusionMatrix):
 
     def update(self, preds: Tensor, target: Tensor) -> None:
         # Under deterministic algorithms, torchmetrics counts in memory of pixels x classes squared.
-        deterministic = torch.are_deterministic_algorithms_enabled()
-        warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-        torch.use_deterministic_algorithms(False)
-        try:
-            bands = (labels.flatten().split(scaling.BAND_PIXELS) for labels in (preds, target))
-            for predicted, truth in zip(*bands, strict=True):
-                predicted, truth = predicted.to(self.device), truth.to(self.device)
-                scored = truth != IGNORE
-                super().update(
-                    predicted[scored].clamp(max=self.num_classes - 1).long(), truth[scored].long()
-                )
-        finally:
-            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        side = self.num_classes
+        band = scaling.BAND_PIXELS * (1 if self.confmat.is_cpu else GPU_BANDS)
+        bands = (labels.flatten().split(band) for labels in (preds, target))
+        for predicted, truth in zip(*bands, strict=True):
+            predicted, truth = predicted.to(self.device), truth.to(self.device).int()
+            rows = truth.where(truth != IGNORE, side - 1)  # that row is not reported
+            cells = rows * side + predicted.clamp(max=side - 1)
+            self.confmat += cells.bincount(minlength=side**2).view(side, side)
 
     def compute(self) -> Tensor:
         return self.confmat[:-1]

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from braidseg.errors import require
+from braidseg.inference.devices import must_stay_on_cpu
 from braidseg.inference.hardware import usable_cores
+from braidseg.inference.motion import follow
 from braidseg.inference.upsample import to_labels
 from braidseg.scaling import Size
 
@@ -42,7 +44,18 @@ class Backend(ABC):
         return logits
 
     def to_labels(self, logits: Any, size: Size) -> np.ndarray:
+        """Another thread may call this while the next image runs."""
         return to_labels(self.to_numpy(logits), size)
+
+    def put(self, values: np.ndarray) -> Any:
+        """The values, where logits are."""
+        return values
+
+    def follow(self, logits: Any, flow: np.ndarray) -> Any:
+        return follow(logits, flow)
+
+    def wait(self) -> None:  # noqa: B027
+        """Until what `run` returned has been computed."""
 
 
 class Runtime(Backend):
@@ -92,7 +105,10 @@ class OnnxRuntimeBackend(Runtime):
         options.log_severity_level = 3
         # Idle threads would spin on the cores that decode and encode video.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        providers = ["CUDAExecutionProvider"] * onnxruntime_has_cuda() + ["CPUExecutionProvider"]
+        providers = ["CPUExecutionProvider"]
+        if onnxruntime_has_cuda():
+            onnxruntime.preload_dlls()  # or it does not find the CUDA libraries that pip installed
+            providers.insert(0, "CUDAExecutionProvider")
         self.session = onnxruntime.InferenceSession(network, options, providers)
         self.device = "cuda" if "CUDAExecutionProvider" in self.session.get_providers() else "cpu"
         self.precision = "int8" if quantised else "float32"
@@ -157,4 +173,5 @@ class OpenVinoBackend(Runtime):
 def onnxruntime_has_cuda() -> bool:
     import onnxruntime
 
-    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    is_built_in = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    return is_built_in and not must_stay_on_cpu()

@@ -22,7 +22,7 @@ from braidseg.scaling import InputSize, Size, resize_rgb, size_of
 from braidseg.spec import ModelSpec
 
 PAPER_SIZE = (512, 1024)
-WARM_UP = 2
+CPU_WARM_UP, GPU_WARM_UP = 2, 6  # frames; a GPU's graph is captured among them
 BURST = 5  # frames in a row, so that a model finds the cache as it would in a video
 VIDEO_FRAMES = 10 * PACE + 1
 BUDGET_MS = 1000 / 60
@@ -120,8 +120,9 @@ def time_side_by_side(
     `seconds` is the time spent for each model; each gets at least two bursts of frames.
     """
     timings: list[list[list[float]]] = [[] for _ in contenders]
-    for contender in contenders * WARM_UP:
-        _time_frame(contender)
+    for contender in contenders:
+        for _ in range(CPU_WARM_UP if contender.segmenter.backend.device == "cpu" else GPU_WARM_UP):
+            _time_frame(contender)
     deadline = time.perf_counter() + seconds * len(contenders)
     while len(timings[0]) < 2 * burst or (time.perf_counter() < deadline and len(timings[0]) < 200):
         for contender, frames in zip(contenders, timings, strict=True):
@@ -145,6 +146,7 @@ def _time_frame(contender: Contender) -> list[float]:
     scaled = segmenter.scale(contender.frame)
     marks.append(time.perf_counter())
     logits = segmenter.backend.run(scaled)
+    segmenter.backend.wait()
     marks.append(time.perf_counter())
     segmenter.backend.to_labels(logits, size_of(contender.frame))
     marks.append(time.perf_counter())

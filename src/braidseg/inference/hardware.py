@@ -30,6 +30,8 @@ def device_name(device: str) -> str:
         import torch
 
         return torch.cuda.get_device_name()
+    if device == "mps":
+        return f"the GPU of {device_name('cpu')}"
     import cpuinfo
 
     # Virtual machines give many generations of CPU one name.

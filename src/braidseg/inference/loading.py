@@ -1,7 +1,6 @@
 """Opens any MODEL on the fastest backend that this machine has."""
 
 import importlib.util
-import shutil
 from bisect import bisect
 from importlib.metadata import version
 from itertools import accumulate
@@ -16,6 +15,7 @@ from braidseg.inference.backends import (
     TwoStrandBackend,
     onnxruntime_has_cuda,
 )
+from braidseg.inference.devices import has_gpu
 from braidseg.inference.onnx_file import OnnxFile
 from braidseg.inference.segmenter import Segmenter
 from braidseg.run_folder import RunFolder
@@ -55,18 +55,10 @@ def choose_backend(asked: str | None, has_network: bool) -> str:
         raise UserError("An export runs on onnxruntime or openvino. For torch, give its run.")
     if asked:
         return asked
-    if has_network and _has_gpu():
+    if has_network and has_gpu():
         return "torch"
     is_best = importlib.util.find_spec("openvino") and not onnxruntime_has_cuda()
     return "openvino" if is_best else "onnxruntime"
-
-
-def _has_gpu() -> bool:
-    if not shutil.which("nvidia-smi"):  # spares the import
-        return False
-    import torch
-
-    return torch.cuda.is_available()
 
 
 def from_onnx(file: OnnxFile, backend: str | None) -> Segmenter:
@@ -79,7 +71,8 @@ def from_onnx(file: OnnxFile, backend: str | None) -> Segmenter:
 def deploy(network: Any, spec: ModelSpec, backend: str | None) -> tuple[Segmenter, OnnxFile | None]:
     """Takes a torch network over. Also gives its conversion, if one is what runs."""
     from braidseg.inference.convert import NotExportable, to_onnx
-    from braidseg.inference.torch_backend import CudaGraphBackend, TorchBackend
+    from braidseg.inference.gpu_backend import GpuBackend
+    from braidseg.inference.torch_backend import TorchBackend
 
     if choose_backend(backend, has_network=True) != "torch":
         try:
@@ -89,7 +82,8 @@ def deploy(network: Any, spec: ModelSpec, backend: str | None) -> tuple[Segmente
             if backend:
                 raise
             say(f"{error}\nIt runs in PyTorch instead.")
-    return Segmenter(CudaGraphBackend(network) if _has_gpu() else TorchBackend(network), spec), None
+    runner = GpuBackend(network, spec.input_size.size) if has_gpu() else TorchBackend(network)
+    return Segmenter(runner, spec), None
 
 
 def load_segmenter(model: Path, backend: str | None, trust_code: bool) -> Segmenter:

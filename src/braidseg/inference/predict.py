@@ -25,7 +25,7 @@ from braidseg.inference.prelabels import FORMATS, PreLabels
 from braidseg.inference.results import Results
 from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.summary import Summary
-from braidseg.inference.upsample import confidence, to_labels
+from braidseg.inference.upsample import confidence
 from braidseg.media.images import read_raster
 from braidseg.media.overlay import overlay
 from braidseg.media.video import Frame, LostFrames, camera_frames, frame_count, read_frames
@@ -125,14 +125,21 @@ class Predictor:
 
     def _segment(self, rgb: np.ndarray) -> Any:
         """Logits, or what `tiled` gives: the rest of the work is left to the writing thread."""
-        return self.segmenter.tiled(rgb) if self.wanted.tile else self.segmenter.logits(rgb)
+        segmenter = self.segmenter
+        if self.wanted.tile:
+            return segmenter.tiled(rgb)
+        return segmenter.backend.run(segmenter.scale(rgb))
 
     def _render(
         self, item: Input, rgb: np.ndarray, result: Any, frame: int = 0, is_prelabelled: bool = True
     ) -> dict[str, np.ndarray]:
         """Saves the mask, matte and shapes; returns the pictures, by the folder they belong in."""
-        size = size_of(rgb)
-        labels, sure = result if self.wanted.tile else (to_labels(result, size), confidence(result))
+        size, backend = size_of(rgb), self.segmenter.backend
+        if self.wanted.tile:
+            labels, sure = result
+        else:
+            labels, logits = backend.to_labels(result, size), backend.to_numpy(result)
+            sure = confidence(logits)
         with self.results.write(item, "masks", frame) as temporary:
             self.labels.save_mask(labels, temporary)
         to_label = ""
@@ -144,7 +151,7 @@ class Predictor:
         name = self.results.names[item]
         self.summary.add(name, frame if item.is_video else None, labels, sure, to_label)
         if self.matte_ids:
-            alpha = cv2.convertScaleAbs(soft_alpha(rgb, result, self.matte_ids), alpha=255)
+            alpha = cv2.convertScaleAbs(soft_alpha(rgb, logits, self.matte_ids), alpha=255)
             with self.results.write(item, "mattes", frame) as temporary:
                 Image.fromarray(alpha).save(temporary, compress_level=3)
         pictures = {"overlays": overlay(rgb, labels, self.labels)}
@@ -152,7 +159,7 @@ class Predictor:
             found = [class_id for class_id in self.blur_ids if (labels == class_id).any()]
             self.blurred.setdefault(item, set()).update(found)
             mask = np.isin(np.arange(len(self.labels)), found)[labels]
-            pictures["blurred"] = blur(rgb, mask, soft_alpha(rgb, result, self.blur_ids))
+            pictures["blurred"] = blur(rgb, mask, soft_alpha(rgb, logits, self.blur_ids))
         return pictures
 
     def _photos(self, inputs: list[Input]) -> None:

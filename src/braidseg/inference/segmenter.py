@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from braidseg.inference.lagging import Lagging
 from braidseg.inference.matte import soft_alpha
 from braidseg.inference.motion import Tracker
 from braidseg.inference.smoothing import Smoother
-from braidseg.inference.upsample import confidence, to_labels, to_probabilities
+from braidseg.inference.upsample import confidence, to_probabilities
 from braidseg.scaling import resize_rgb, size_of
 from braidseg.spec import ModelSpec
 
@@ -46,7 +47,7 @@ class Segmenter:
 
     def logits(self, rgb: np.ndarray) -> np.ndarray:
         """float32 (h, w, classes), at the network's own low resolution."""
-        return self._run(self.scale(rgb))
+        return self.backend.to_numpy(self.backend.run(self.scale(rgb)))
 
     def probabilities(self, rgb: np.ndarray) -> np.ndarray:
         """float32 (H, W, classes), which sum to 1 at each pixel."""
@@ -62,24 +63,22 @@ class Segmenter:
         """Class ids for each frame of a video, smoothed over time."""
         with self.video() as logits_of:
             for frame in map(self._checked, frames):
-                yield to_labels(logits_of(frame), size_of(frame))
+                yield self.backend.to_labels(logits_of(frame), size_of(frame))
 
     @contextmanager
-    def video(self) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
-        """Like `logits`, for the frames of one video in order: smoothed, and quicker if it can."""
-        track, smooth, backend = Tracker(), Smoother(), self.backend
+    def video(self) -> Iterator[Callable[[np.ndarray], Any]]:
+        """Gives the backend's logits for one video's frames: smoothed, and quicker if it can."""
+        track, smooth, backend = Tracker(), Smoother(self.backend), self.backend
         with ThreadPoolExecutor(1) as worker:
             lagging = Lagging(backend, worker) if isinstance(backend, TwoStrandBackend) else None
 
-            def logits_of(frame: np.ndarray) -> np.ndarray:
+            def logits_of(frame: np.ndarray) -> Any:
                 scaled = self.scale(frame)
-                motion = track(scaled)
-                return smooth(lagging(scaled, motion) if lagging else self._run(scaled), motion)
+                if lagging:
+                    return smooth(lagging(scaled, motion := track(scaled)), motion)
+                return smooth(backend.run(scaled), track(scaled))  # a GPU works meanwhile
 
             yield logits_of
-
-    def _run(self, scaled: np.ndarray) -> np.ndarray:
-        return self.backend.to_numpy(self.backend.run(scaled))
 
     def _checked(self, rgb: np.ndarray) -> np.ndarray:
         rgb = np.ascontiguousarray(rgb)

@@ -37,9 +37,10 @@ class SlowFeatures:
             features |= dict(zip(alike, self._computed([views[i] for i in alike]), strict=True))
         return [features[index] for index in range(len(views))]
 
-    def normalise(self, rgb: Tensor) -> Tensor:
-        """Looked up at each use, since Lightning loads a checkpoint after `setup`."""
-        return Normalise(normalisation_of(self.network)).to(rgb.device)(rgb)
+    @cached_property
+    def normalise(self) -> Normalise:
+        """Made at its first use, since Lightning loads a checkpoint after `setup`."""
+        return Normalise(normalisation_of(self.network)).to(self.strand.gain.device)
 
     @torch.no_grad()
     def _computed(self, views: list[Tensor]) -> Tensor:

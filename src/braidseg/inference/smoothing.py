@@ -1,9 +1,11 @@
 """Temporal smoothing that follows motion."""
 
-import cv2
-import numpy as np
+from typing import Any
 
-from braidseg.inference.motion import Motion, follow
+import cv2
+
+from braidseg.inference.backends import Backend
+from braidseg.inference.motion import Motion
 
 MEMORY = 0.75  # the share of the past in a pixel that looks as it did
 
@@ -15,12 +17,16 @@ class Smoother:
     the past gets no weight, so it leaves no ghost.
     """
 
-    def __init__(self) -> None:
-        self._last = np.empty(0)
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._last: Any = None
 
-    def __call__(self, logits: np.ndarray, motion: Motion | None) -> np.ndarray:
+    def __call__(self, logits: Any, motion: Motion | None) -> Any:
+        """Logits stay where the backend has them."""
         if motion:
-            trust = cv2.resize(motion.likeness, logits.shape[1::-1], interpolation=cv2.INTER_AREA)
-            logits = logits + MEMORY * trust[..., None] * (follow(self._last, motion.flow) - logits)
+            size = logits.shape[1], logits.shape[0]
+            trust = cv2.resize(motion.likeness, size, interpolation=cv2.INTER_AREA)
+            moved = self.backend.follow(self._last, motion.flow)
+            logits = logits + self.backend.put(MEMORY * trust[..., None]) * (moved - logits)
         self._last = logits
         return logits

@@ -68,18 +68,23 @@ class Tokens(Encoder):
         sides = [cells(cells(side, 8) * 8, self.patch) * self.patch for side in images.shape[2:]]
         return [self.of_whole_patches(padded(images, sides))]
 
+    def positions(self, grid: torch.Size) -> Tensor:
+        embedding, table = self.transformer.patch_embed, self.transformer.pos_embed
+        known = table[:, -embedding.num_patches :].transpose(1, 2)
+        return F.interpolate(known.reshape(1, -1, *embedding.grid_size), grid, mode="bicubic")
+
     def of_whole_patches(self, images: Tensor) -> Tensor:
         net = self.transformer
         patches = net.patch_embed.proj(images)
         grid = patches.shape[2:]
-        known = net.patch_embed.num_patches
-        positions = (
-            net.pos_embed[:, -known:].transpose(1, 2).reshape(1, -1, *net.patch_embed.grid_size)
-        )
-        x = (patches + F.interpolate(positions, grid, mode="bicubic")).flatten(2).transpose(1, 2)
+        x = (patches + self.positions(grid)).flatten(2).transpose(1, 2)
         if net.num_prefix_tokens:
             prefix = torch.cat([t for t in (net.cls_token, net.reg_token) if t is not None], 1)
-            prefix = prefix if net.no_embed_class else prefix + net.pos_embed[:, :-known]
+            prefix = (
+                prefix
+                if net.no_embed_class
+                else prefix + net.pos_embed[:, : -net.patch_embed.num_patches]
+            )
             x = torch.cat([prefix.expand(images.shape[0], -1, -1), x], 1)
         x = net.norm_pre(x)
         taps = []

@@ -77,8 +77,9 @@ def classifiers_of(network: nn.Module, num_classes: int, size: Size = PROBE) -> 
     }
     if not owners:
         return []
-    with torch.random.fork_rng(), torch.enable_grad():
-        output = as_output(twin(next(iter(owners)).new_zeros(2, 3, *size)))
+    images = next(iter(owners)).new_zeros(2, 3, *size)
+    with torch.random.fork_rng([images.device] * images.is_cuda), torch.enable_grad():
+        output = as_output(twin(images))
     pending, visited, names = [t.grad_fn for t in (output.logits, *output.boosters)], set(), set()
     while pending:
         if (step := pending.pop()) is not None and step not in visited:

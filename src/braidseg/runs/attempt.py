@@ -11,10 +11,12 @@ from filelock import FileLock, Timeout
 from braidseg.data.dataset import Dataset
 from braidseg.errors import UserError, first_line, say
 from braidseg.files import PARTIAL
+from braidseg.inference.devices import using
 from braidseg.inference.hardware import device_name
 from braidseg.run_folder import RunFolder
 from braidseg.runs.config import Job
 from braidseg.runs.identity import versions
+from braidseg.runs.machine import precision_here
 from braidseg.runs.signals import DeferredSignals
 
 
@@ -53,7 +55,8 @@ def train_alongside(run: RunFolder, job: Job, dataset: Dataset) -> None:
     """For every process but the first, which alone writes the run folder."""
     from braidseg.runs.fit import fit
 
-    fit(run, job, dataset)
+    with using(job.trainer["accelerator"]):
+        fit(run, job, dataset)
 
 
 def train_and_finish(run: RunFolder, job: Job, dataset: Dataset) -> None:
@@ -61,13 +64,17 @@ def train_and_finish(run: RunFolder, job: Job, dataset: Dataset) -> None:
     from braidseg.runs.fit import fit
 
     step = run.info()["step"]
-    say(f"{run.path}: " + (f"continuing from step {step}" if step else "starting"))
-    hardware = device_name(job.trainer["accelerator"])
-    run.update(state="running", error=None, versions=versions(), hardware=hardware)
+    hardware, precision = device_name(job.trainer["accelerator"]), precision_here(job.trainer)
+    start = f"continuing from step {step}" if step else "starting"
+    say(f"{run.path}: {start} on {hardware}, in {precision}")
+    run.update(
+        state="running", error=None, versions=versions(), hardware=hardware, precision=precision
+    )
     try:
-        progress, spec = fit(run, job, dataset)
-        dataset.refuse_if_changed(dataset.pool + dataset.unlabelled)
-        finish(run, job, dataset, progress, spec)
+        with using(job.trainer["accelerator"]):
+            progress, spec = fit(run, job, dataset)
+            dataset.refuse_if_changed(dataset.pool + dataset.unlabelled)
+            finish(run, job, dataset, progress, spec)
     except BaseException as error:
         with suppress(OSError):  # the disk may be the cause
             if run.is_finished():

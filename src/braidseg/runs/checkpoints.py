@@ -16,7 +16,7 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 from braidseg.errors import UserError, first_line, say
 from braidseg.files import atomic
 from braidseg.run_folder import RunFolder
-from braidseg.runs.progress import Diverged, Progress
+from braidseg.runs.progress import HISTORY_EVERY, Diverged, Progress
 from braidseg.runs.signals import DeferredSignals
 from braidseg.spec import check_format
 
@@ -99,7 +99,10 @@ class LastCheckpoint(Checkpoint):
         # A checkpoint holds no gradients, and one at a validation's step must hold that validation.
         is_accumulating = (batch_idx + 1) % trainer.accumulate_grad_batches
         validates = trainer.should_stop or (batch_idx + 1) % trainer.val_check_batch == 0  # type: ignore[operator]
-        if not is_accumulating and not validates:
+        # For GPUs to agree on stopping, each must wait for its step to end.
+        are_gpus = trainer.world_size > 1 and pl_module.device.type != "cpu"
+        is_early = are_gpus and trainer.global_step % HISTORY_EVERY
+        if not (is_accumulating or validates or is_early):
             self._between_steps(trainer, time.monotonic() - self._last_saved >= 60 * self.minutes)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

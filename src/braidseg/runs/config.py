@@ -53,6 +53,7 @@ class Recipe(Settings):
     hard_threshold: Annotated[float, Field(gt=0, le=1)] | None
     booster_weight: NonNegativeFloat
     loss_stride: PositiveInt
+    settle_batches: NonNegativeInt = 0
     val_every: PositiveInt | None
     keep: Literal["miou", "loss"]
     target_miou: Share | None
@@ -106,6 +107,8 @@ class Job(Settings):
     callbacks: dict[str, Target | None] = Field(default={})
     given_callbacks: tuple[Any, ...] = Field(default=(), exclude=True)  # objects, from Python
     logger: Logger
+    compile: bool = False
+    cuda_graphs: bool | None = None
     checkpoint_minutes: NonNegativeFloat
     sweep: str | None
 

@@ -18,14 +18,16 @@ from pytorch_lightning.callbacks import LearningRateMonitor, ProgressBar, TQDMPr
 from braidseg.data.datamodule import SegmentationDataModule
 from braidseg.data.dataset import Dataset
 from braidseg.errors import UserError, first_line
+from braidseg.inference.devices import using
 from braidseg.inference.hardware import keep_freed_memory
 from braidseg.models.build import build_network, without_pretraining
 from braidseg.run_folder import RunFolder
 from braidseg.runs.assembly import build_callbacks, build_data, build_module, new_network
 from braidseg.runs.checkpoints import AtomicCheckpoints, LastCheckpoint, read_checkpoint
 from braidseg.runs.config import Job
+from braidseg.runs.kernel_search import KernelSearch
 from braidseg.runs.loggers import Throughput, open_loggers
-from braidseg.runs.machine import cluster_environment, is_first_process
+from braidseg.runs.machine import cluster_environment, is_first_process, precision_here
 from braidseg.runs.migration import checkpoint_from_format_1
 from braidseg.runs.progress import HISTORY_EVERY, Progress, Recorder
 from braidseg.runs.signals import DeferredSignals
@@ -50,7 +52,7 @@ def rehearse(job: Job, dataset: Dataset) -> None:
 
 def fast_dev_run(job: Job, dataset: Dataset, scratch: Path) -> None:
     module, data = build_module(job, dataset, new_network(job, dataset)), build_data(job, dataset)
-    with _quietly():
+    with _quietly(), using(job.trainer["accelerator"]):
         trainer = _trainer(job, scratch, build_callbacks(job), enable_checkpointing=True)
         _fit(trainer, module, data, None)
 
@@ -155,7 +157,10 @@ def _trainer(
     }
     if job.processes > 1:
         options |= {"strategy": "ddp", "sync_batchnorm": job.trainer["accelerator"] == "cuda"}
-    options |= job.trainer | more
+    is_left_to_us = not {"benchmark", "deterministic"} & job.trainer.keys()
+    if job.trainer["accelerator"] == "cuda" and is_left_to_us:
+        callbacks = [*callbacks, KernelSearch()]
+    options |= job.trainer | {"precision": precision_here(job.trainer)} | more
     options["enable_progress_bar"] = shows_bar
     try:
         return Trainer(

@@ -25,7 +25,9 @@ TRAINING_CODE = (
     "training/schedules.py", "training/convolution.py", "training/sync_batch_norm.py",
     "runs/assembly.py", "runs/progress.py", "models/parts.py", "models/layers.py",
     "data/datamodule.py", "data/crops.py", "data/loaders.py", "data/transforms.py",
-    "training/slow_context.py", "inference/slow_features.py",
+    "training/slow_context.py", "inference/slow_features.py", "training/graphed.py",
+    "training/late.py", "training/settling.py",
+    "inference/replay.py", "inference/tensor_labels.py",
     "data/teacher.py", "data/masks.py", "data/drawing.py",
     "inference/upsample.py", "media/images.py", "depth.py", "scaling.py",
 )  # fmt: skip
@@ -83,6 +85,8 @@ def identify(job: Job, dataset: Dataset) -> Identity:
         if targets := sorted(set(targets_in(section))):
             keys = {str(value): key.removesuffix(f".{TARGET}") for key, value in flat.items()}
             settings[f"{name}.code"] = code_hash(resolve(t, keys.get(t, name)) for t in targets)
+    if job.compile:
+        settings["compile"] = True
     for callback in job.given_callbacks:
         if not _only_looks(f"{type(callback).__module__}.{type(callback).__name__}"):
             key = GIVEN_CALLBACKS + type(callback).__name__

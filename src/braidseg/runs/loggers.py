@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger, TensorBoardLogger, WandbLogger
 
@@ -96,4 +97,5 @@ class Throughput(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any, **__: Any) -> None:
         began, self._since = self._since, time.monotonic()
         speed = self.batch_size / (self._since - began)
-        pl_module.log("train/images_per_second", speed, rank_zero_only=True)
+        # A plain number would be sent to the device, which waits for the step.
+        pl_module.log("train/images_per_second", torch.tensor(speed), rank_zero_only=True)

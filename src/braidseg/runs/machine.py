@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from braidseg.errors import UserError, suggest
+from braidseg.inference.devices import check_kernels, present_device
 from braidseg.inference.hardware import has_bf16
 
 # Trainer arguments that would work against the recipe, and what to use in their place.
@@ -37,16 +38,17 @@ SPECIAL_STEPS = 2**32 - 16  # Slurm numbers its batch and interactive steps from
 
 
 def choose_hardware(trainer: dict[str, Any]) -> dict[str, Any]:
-    """Replaces each `auto`, so that a run records what it really used."""
+    """Replaces each `auto`, so that a run records what it really used.
+
+    On CUDA, precision stays `auto`, so that the run can go on with another kind of GPU.
+    """
     if unusual := trainer.keys() - {"accelerator", "devices", "num_nodes", "precision"}:
         _check_keys(unusual)
     accelerator, devices = trainer["accelerator"], trainer["devices"]
-    if accelerator == "auto":
-        accelerator = "cuda" if torch.cuda.is_available() else "cpu"
-    if accelerator == "gpu":
-        accelerator = "mps" if torch.backends.mps.is_available() else "cuda"
-    if accelerator == "cuda" and not torch.cuda.is_available():
-        raise UserError(f"trainer.accelerator={trainer['accelerator']}: PyTorch sees no GPU here.")
+    if accelerator in ("auto", "gpu"):
+        present = present_device()
+        accelerator = "cuda" if (accelerator, present) == ("gpu", "cpu") else present
+    check_accelerator(accelerator)
     if devices in ("auto", -1):
         devices = torch.cuda.device_count() if accelerator == "cuda" else 1
     if not (devices and isinstance(devices, list)) and not _is_count(devices):
@@ -61,12 +63,29 @@ def choose_hardware(trainer: dict[str, Any]) -> dict[str, Any]:
     check_launcher(trainer | layout)
 
     precision = str(trainer["precision"])
-    if precision == "auto":
-        precision = "bf16" if has_bf16(accelerator) else "16" if accelerator == "cuda" else "32"
+    if precision == "auto" and accelerator != "cuda":
+        precision = "bf16" if has_bf16(accelerator) else "32"
     precision = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(precision, precision)
-    if precision not in ("32-true", "16-mixed", "bf16-mixed"):
+    if precision not in ("auto", "32-true", "16-mixed", "bf16-mixed"):
         raise UserError(f"trainer.precision={precision}: choose auto, 32, 16-mixed or bf16-mixed.")
     return trainer | {"accelerator": accelerator, "precision": precision} | layout
+
+
+def check_accelerator(accelerator: str) -> None:
+    if accelerator in ("cuda", "mps") and present_device() != accelerator:
+        raise UserError(
+            f"trainer.accelerator={accelerator}: PyTorch sees no GPU of that kind here."
+        )
+    try:
+        check_kernels(accelerator)
+    except UserError as error:
+        raise UserError(f"{error} Or set trainer.accelerator=cpu.") from None
+
+
+def precision_here(trainer: dict[str, Any]) -> str:
+    if trainer["precision"] != "auto":
+        return trainer["precision"]
+    return "bf16-mixed" if has_bf16("cuda") else "16-mixed"
 
 
 def _is_count(value: Any) -> bool:

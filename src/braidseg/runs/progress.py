@@ -4,7 +4,7 @@ import csv
 import io
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from braidseg.files import write_text
 from braidseg.models.two_strands import TwoStrands
 from braidseg.run_folder import RunFolder
 from braidseg.runs.config import Recipe
+from braidseg.training.late import OneStepLate
 
 HISTORY_EVERY = 10
 
@@ -49,12 +50,19 @@ class Progress:
         write_text(run.history_file, text.getvalue())
 
 
+class _Step(NamedTuple):
+    names: list[str]  # of its losses
+    before: int  # the optimiser's steps
+    after: int
+    lr: float
+
+
 class Recorder(Callback):
     """Keeps a `Progress`. It goes after the user's callbacks, to see what they did."""
 
     def __init__(self, progress: Progress, recipe: Recipe, speaks: bool) -> None:
         self.progress, self.recipe, self.speaks = progress, recipe, speaks
-        self._lr = 0.0
+        self._lr, self._late = 0.0, OneStepLate()
         self._validated_weights: dict[str, Tensor] = {}
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
@@ -64,23 +72,28 @@ class Recorder(Callback):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
     ) -> None:
         progress, losses = self.progress, outputs["losses"]
-        values = trainer.strategy.reduce(torch.stack([*losses.values()])).tolist()
-        if not all(map(math.isfinite, values)):
-            raise Diverged(progress.step + 1)
-        progress.recent.append(dict(zip(losses, values, strict=True)))
-        has_stepped, progress.step = trainer.global_step > progress.step, trainer.global_step
-        if has_stepped and progress.step % HISTORY_EVERY == 0:
-            self._add_row()
+        note = _Step([*losses], progress.step, trainer.global_step, self._lr)
+        self._record(self._late.add(trainer.strategy.reduce(torch.stack([*losses.values()])), note))
+        progress.step = trainer.global_step
         if progress.step == self.recipe.total_steps:
             trainer.should_stop = True  # which has Lightning validate, whatever the interval
 
-    def _add_row(self) -> None:
+    def _record(self, arrived: list[tuple[_Step, list[float]]]) -> None:
+        for step, values in arrived:
+            if not all(map(math.isfinite, values)):
+                raise Diverged(step.before + 1)
+            self.progress.recent.append(dict(zip(step.names, values, strict=True)))
+            if step.after > step.before and step.after % HISTORY_EVERY == 0:
+                self._add_row(step.after, step.lr)
+
+    def _add_row(self, step: int, lr: float) -> None:
         if recent := self.progress.recent:
             means = {key: float(np.mean([row[key] for row in recent])) for key in recent[0]}
-            self.progress.history.append({"step": self.progress.step, "lr": self._lr, **means})
+            self.progress.history.append({"step": step, "lr": lr, **means})
             self.progress.recent = []
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._record(self._late.rest())
         # Only now are they the weights that are scored, if a callback swaps in an average.
         network = pl_module.network
         # A slow strand never changes, and a checkpoint holds a shared tensor only once.
@@ -94,7 +107,7 @@ class Recorder(Callback):
         progress, scores = self.progress, pl_module.scores
         if not math.isfinite(scores["loss"]):
             raise Diverged(progress.step)
-        self._add_row()
+        self._add_row(progress.step, self._lr)
         row = progress.history[-1]
         row |= {"val_loss": scores["loss"], "val_miou": scores["miou"]}
         row |= {f"val_iou/{name}": iou for name, iou in scores["iou"].items()}
@@ -124,5 +137,6 @@ class Recorder(Callback):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]
     ) -> None:
+        self._record(self._late.rest())
         checkpoint["progress"] = vars(self.progress)
         checkpoint["weights"] = pl_module.network.state_dict()  # the same tensors, so no larger

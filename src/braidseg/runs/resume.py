@@ -13,6 +13,7 @@ from braidseg.runs.attempt import (
 from braidseg.runs.config import parse_job
 from braidseg.runs.identity import GIVEN_CALLBACKS, identify
 from braidseg.runs.machine import (
+    check_accelerator,
     check_launcher,
     is_first_process,
 )
@@ -35,6 +36,7 @@ def resume(path: Path, data_root: str | None, trust_code: bool) -> None:
         config["data"]["root"] = data_root
     job = parse_job(config)
     check_launcher(job.trainer)
+    check_accelerator(job.trainer["accelerator"])
     if job.data.root and not Path(job.data.root).is_dir():
         raise UserError(f"The dataset {job.data.root} is gone. Give its new place with --data.")
     for key, place in {"teacher": job.teacher, "data.unlabelled": job.data.unlabelled}.items():

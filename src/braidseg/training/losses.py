@@ -13,7 +13,7 @@ from braidseg.labels import IGNORE
 from braidseg.models.layers import Output, cells
 
 MAX_WEIGHT = 10
-LEAST_HARD_SHARE = 1 / 16
+HARD_AMONG = 16  # at least one in so many pixels counts as hard
 
 PixelLoss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets of one size
 
@@ -25,7 +25,7 @@ def class_weights(class_pixels: np.ndarray, power: float) -> Tensor:
     return torch.tensor(weights.clip(max=MAX_WEIGHT), dtype=torch.float32)
 
 
-def shrink_target(target: Tensor, height: int, width: int, tie: int) -> Tensor:
+def shrink_target(target: Tensor, height: int, width: int, tie: int | Tensor) -> Tensor:
     """The label at the centre of each coarse cell.
 
     A centre often lies between two pixels. Alternating `tie` between 0 and 1 takes each in
@@ -70,7 +70,7 @@ class SegmentationLoss(nn.Module):
         self,
         output: Output,
         target: Tensor,
-        step: int = 0,
+        step: int | Tensor = 0,
         teacher_probabilities: Tensor | None = None,
     ) -> dict[str, Tensor]:
         size = [cells(side, self.stride) for side in target.shape[1:]]
@@ -99,7 +99,7 @@ class SegmentationLoss(nn.Module):
         return TEMPERATURE**2 * (divergence * weights).sum() / weights.sum().clamp(min=1e-6)
 
     def _one(
-        self, logits: Tensor, target: Tensor, size: list[int], step: int, dice: float
+        self, logits: Tensor, target: Tensor, size: list[int], step: int | Tensor, dice: float
     ) -> Tensor:
         # Softmax over a handful of channels is several times quicker when they are not innermost.
         logits = logits.float().contiguous()
@@ -123,16 +123,19 @@ class SegmentationLoss(nn.Module):
         """Pixels whose true class is less likely than the threshold; at least the worst 1/16."""
         if self.hard_threshold is None:
             return scored
-        least = max(1, int(scored.sum() * LEAST_HARD_SHARE))
-        worst = (losses * scored).flatten().topk(least, sorted=False).values.min()
+        # How many are scored stays on the device, so it cannot be the length of a list.
+        ranked = (losses * scored).flatten().topk(max(1, scored.numel() // HARD_AMONG)).values
+        worst = ranked.gather(0, (scored.sum() // HARD_AMONG - 1).clamp(min=0)[None])
         return scored & (losses >= worst.clamp(max=-math.log(self.hard_threshold)))
 
 
 def _dice(probabilities: Tensor, of_truth: Tensor, target: Tensor, scored: Tensor) -> Tensor:
     """One minus soft Dice over the whole batch, averaged over the classes in it."""
-    zeros, ids = probabilities.new_zeros(probabilities.shape[1]), target.flatten()
-    overlap = zeros.scatter_add(0, ids, (of_truth * scored).flatten())
-    true = zeros.scatter_add(0, ids, scored.flatten().float())
+    # A GPU's threads would queue up at one sum for each class, so each row gets its own.
+    ids = target.reshape(-1, target.numel() if target.is_cpu else target.shape[2])
+    zeros = probabilities.new_zeros(len(ids), probabilities.shape[1])
+    overlap = zeros.scatter_add(1, ids, (of_truth * scored).reshape_as(ids)).sum(0)
+    true = zeros.scatter_add(1, ids, scored.float().reshape_as(ids)).sum(0)
     predicted = (probabilities * scored.unsqueeze(1)).sum((0, 2, 3))
     present = true > 0
     misses = 1 - 2 * overlap / (true + predicted).clamp(min=1)

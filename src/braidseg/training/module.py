@@ -3,6 +3,8 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,7 @@ from braidseg.evaluation.model_data import how_it_was_read
 from braidseg.evaluation.scores import ConfusionMatrix, summarise
 from braidseg.export.saving import save_model
 from braidseg.inference.hardware import release_freed_memory
-from braidseg.inference.upsample import to_labels
+from braidseg.inference.tensor_labels import tensor_labels
 from braidseg.labels import LabelSet
 from braidseg.models import parts
 from braidseg.models.build import build_network, without_pretraining
@@ -31,16 +33,20 @@ from braidseg.scaling import InputSize, Size
 from braidseg.spec import FORMAT_VERSION, ModelSpec, Normalisation, check_format
 from braidseg.targets import TARGET, is_own
 from braidseg.training.convolution import quick_gradients
+from braidseg.training.graphed import GraphedLosses
+from braidseg.training.late import OneStepLate
 from braidseg.training.losses import PixelLoss, SegmentationLoss, shrink_target
 from braidseg.training.muon import Muon
 from braidseg.training.optimisers import OptimiserFactory, build_optimiser
 from braidseg.training.schedules import build_scheduler
+from braidseg.training.settling import SETTLE_BATCHES, settle
 from braidseg.training.slow_context import SlowContext
 from braidseg.training.sync_batch_norm import SyncBatchNorms
 
 Batch = dict[str, Any]
 
 ENCODER_LR = 0.25  # of a pretrained encoder
+TRAINED_ON = ("image", "mask", "teacher_probabilities", "views", "origins")  # of a batch
 NEVER = sys.maxsize  # the frequency of a scheduler that Lightning leaves to the module
 
 
@@ -64,7 +70,13 @@ class SegmentationModule(LightningModule):
         encoder_lr: The encoder's share of the rate. By default 0.25 if it is pretrained.
         frozen_levels: How much of the encoder is not trained: 1 is up to 1/4, 2 up to 1/8.
             By default 2 if it is pretrained, or 3 beside a slow strand.
+        settle_batches: After the last step, BatchNorm's statistics are measured afresh on so many
+            of a `SegmentationDataModule`'s batches.
         seed: For dropout. By default that of `seed_everything`, or 0.
+        compile: Trains through `torch.compile`, which takes a minute or two to start.
+        cuda_graphs: On one CUDA GPU and without a loss scaler, replays a step's kernels as one
+            graph, which is several times as quick for small batches. A replay runs no Python, so
+            the network and the loss must do the same at each step of an epoch.
     """
 
     def __init__(
@@ -78,7 +90,10 @@ class SegmentationModule(LightningModule):
         lr: float | None = None,
         encoder_lr: float | None = None,
         frozen_levels: int | None = None,
+        settle_batches: int = SETTLE_BATCHES,
         seed: int | None = None,
+        compile: bool = False,
+        cuda_graphs: bool = False,
     ) -> None:
         super().__init__()
         if isinstance(network, dict):
@@ -116,6 +131,10 @@ class SegmentationModule(LightningModule):
         self._probe_size = parts.PROBE
         self._frozen_norms: list[nn.Module] = []
         self._slow_context: SlowContext | None = None
+        self.settle_batches = settle_batches
+        self.compiles, self.cuda_graphs = compile, cuda_graphs
+        self._graphed: GraphedLosses | None = None
+        self._shown_loss = OneStepLate()
 
     def forward(self, image: Tensor) -> Tensor:
         """Logits (N, classes, H, W), at the images' size."""
@@ -123,14 +142,14 @@ class SegmentationModule(LightningModule):
             self._output({"image": image}).logits, image.shape[2:], mode="bilinear"
         )
 
-    def _output(self, batch: Batch) -> Output:
+    def _output(self, batch: Batch, compiled: bool = False) -> Output:
         image = _image_in(batch)
         if image.dtype == torch.uint8:
             image = self.normalise(image.permute(0, 2, 3, 1))
         slow = self._slow_context
         context = [slow(image, batch)] if slow and "views" in batch else []
-        with quick_gradients(image.device):
-            output = as_output(self.network(image, *context))
+        with nullcontext() if compiled else quick_gradients(image.device):
+            output = as_output(_caller(compiled)(self.network, image, *context))
         if output.logits.shape[1] != len(self.labels):
             raise UserError(
                 f"The network gives {output.logits.shape[1]} logits for each pixel, and there are "
@@ -185,6 +204,11 @@ class SegmentationModule(LightningModule):
             m for m in self.network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
         )
         self._frozen_norms = [m for m in norms if m.affine and not m.weight.requires_grad]
+        if self.compiles:
+            torch.compiler.reset()  # or after a few jobs of a sweep, it would stop compiling
+
+    def on_train_epoch_end(self) -> None:
+        self._graphed = None
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # Lightning saves no random state. This way dropout draws the same after a resume.
@@ -196,14 +220,42 @@ class SegmentationModule(LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         image, position = _image_in(batch), self.trainer.fit_loop.total_batch_idx
         self.input_size = self.input_size or InputSize(*image.shape[2:])
-        teacher = batch.get("teacher_probabilities")
-        losses = self.loss(self._output(batch), batch["mask"], position, teacher)
+        inputs = {key: batch[key] for key in TRAINED_ON if key in batch}
+        step = torch.full((), position, device=image.device)
+        if self._may_replay():
+            self._graphed = self._graphed or GraphedLosses(self.network)
+            losses = self._graphed(self._losses, inputs, step)
+        else:
+            losses = self._losses(inputs, step)
         parts = {name: loss.detach() for name, loss in losses.items()}
         for name, loss in parts.items():
-            self.log(f"train/{name}", loss, prog_bar=name == "loss", batch_size=len(image))
+            self.log(f"train/{name}", loss, batch_size=len(image))
+        # Lightning fetches what the bar shows at once, which would leave a GPU idle.
+        for _, loss in self._shown_loss.add(parts["loss"]):
+            self.log("loss", torch.tensor(loss), prog_bar=True, logger=False, batch_size=1)
         return {"loss": losses["loss"], "losses": parts}
 
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        trainer, data = self.trainer, self.trainer.datamodule  # type: ignore[attr-defined]
+        is_last = trainer.global_step == trainer.estimated_stepping_batches
+        if is_last and isinstance(data, SegmentationDataModule):
+            self._graphed = None
+            batches = map(trainer.strategy.batch_to_device, data.last_batches(self.settle_batches))
+            with trainer.precision_plugin.forward_context():
+                settle(self.network, self._output, batches)
+
+    def _losses(self, batch: Batch, step: Tensor) -> dict[str, Tensor]:
+        output, teacher = self._output(batch, self.compiles), batch.get("teacher_probabilities")
+        return _caller(self.compiles)(self.loss, output, batch["mask"], step, teacher)
+
+    def _may_replay(self) -> bool:
+        if not self.cuda_graphs or self.device.type != "cuda" or self.trainer.world_size > 1:
+            return False
+        has_scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        return not has_scaler and next(self.loss.parameters(), None) is None
+
     def on_validation_epoch_start(self) -> None:
+        self._graphed = None  # validation needs its memory
         release_freed_memory()
         # A process may get no image, and must still have something to synchronise.
         nothing = torch.zeros(0, dtype=torch.uint8)
@@ -224,7 +276,10 @@ class SegmentationModule(LightningModule):
         output = self._output(batch)
         # As in training, the loss is at the network's scale: a large photo's logits would not fit.
         target = shrink_target(mask, image.shape[2], image.shape[3], 0)
-        self.mean_loss.update(self.loss(output, target)["main_loss"], len(image))
+        # One image at a time, so that it does not depend on how a device batches them.
+        pairs = zip(output.logits.split(1), target.split(1), strict=True)
+        losses = [self.loss(Output(logits), truth)["main_loss"] for logits, truth in pairs]
+        self.mean_loss.update(torch.stack(losses))
         labels = _labels(output.logits, (mask.shape[1], mask.shape[2]))
         self.confusion.update(labels, mask)
         return labels
@@ -319,6 +374,15 @@ def _from_checkpoint(architecture: dict[str, Any], num_classes: int) -> nn.Modul
 
 
 def _labels(logits: Tensor, size: Size) -> Tensor:
-    each = logits.detach().permute(0, 2, 3, 1).float().cpu().numpy()
-    labels = [torch.from_numpy(to_labels(one, size)) for one in each]
+    labels = [tensor_labels(one, size) for one in logits.permute(0, 2, 3, 1)]
     return torch.stack(labels) if len(labels) > 1 else labels[0][None]
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+@cache
+def _caller(compiled: bool) -> Callable[..., Any]:
+    """Compiling the call, not the network, leaves validation and copies as they are."""
+    return torch.compile(_call, dynamic=False) if compiled else _call
