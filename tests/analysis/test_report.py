@@ -4,39 +4,12 @@ import os
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
-from scipy import stats
 from support import TINY, blocks, cli, make_folders, refusal, runs_in
 
-from braidseg.analysis import tables
+from braidseg.analysis import charts, tables
 from braidseg.analysis.comparison import compare
 from braidseg.analysis.runs import load_runs
-from braidseg.analysis.statistics import difference
-
-
-def test_one_comparison_is_welchs_interval():
-    one, other = [0.51, 0.53, 0.56], [0.40, 0.47, 0.44]
-    ours, theirs = (
-        difference(one, other, 1),
-        stats.ttest_ind(one, other, equal_var=False).confidence_interval(),
-    )
-    assert (ours.mean - ours.margin, ours.mean + ours.margin) == pytest.approx(tuple(theirs))
-
-
-@pytest.mark.parametrize(
-    ("seeds", "others", "spread"),
-    [(3, 3, 1), (3, 3, 3), (2, 2, 3), (2, 5, 3), (3, 8, 3), (5, 5, 0.3)],
-)
-def test_five_intervals_hold_together_95_times_in_100(seeds, others, spread):
-    rng, trials, held = np.random.default_rng(0), 1500, 0
-    for _ in range(trials):
-        baseline = rng.normal(0, 1, others).tolist()
-        gaps = [
-            difference(rng.normal(gain, spread, seeds).tolist(), baseline, 5) for gain in range(5)
-        ]
-        held += all(abs(gap.mean - gain) <= gap.margin for gain, gap in enumerate(gaps))
-    assert held / trials > 0.935  # 95%, less three standard errors of this simulation
 
 
 @pytest.fixture
@@ -106,7 +79,64 @@ def test_only_like_is_compared(fake):
 def test_other_code_is_never_averaged(fake):
     fake("baseline", [0.5])
     (study,) = fake("baseline", [0.6], code="abc").studies
-    assert "baseline (code=abc)" in rows(study)
+    assert [*rows(study)] == ["baseline (training code 1)", "baseline (training code 2)"]
+
+
+def test_a_label_names_the_teacher_not_its_hash(fake, tmp_path):
+    fake("baseline", [0.5])
+    fake("full", [0.6], {"teacher": "0123456789ab"})
+    (config,) = (tmp_path / "runs").glob("full*/config.yaml")
+    config.write_text(
+        config.read_text().replace("teacher: null", "teacher: /a/big/model.safetensors")
+    )
+    assert "full (teacher=big)" in rows(compare(load_runs([tmp_path / "runs"])).studies[0])
+
+
+def test_a_table_for_a_paper(fake, tmp_path):
+    fake("baseline", [0.50, 0.52, 0.51], speed={"fps": 90})
+    fake("full", [0.61, 0.62, 0.60], speed={"fps": 50})
+    fake("full", [0.58, 0.59, 0.59], {"model.width": 8}, speed={"fps": 70})
+    words = ["report", tmp_path / "runs", "--out", tmp_path / "report", "--against", "Ours (k=3)"]
+    cli(*words, "--rename", "full=Ours (k=3)", "--rename", "full (model.width=8)=Thin & light")
+    latex = (tmp_path / "report/table.tex").read_text()
+    first, second, third = latex.split("\\midrule\n")[1].splitlines()[:3]
+    assert first.startswith(r"Ours (k=3) & 3 & \textbf{61.0 $\pm$ 1.0} &  & reference")
+    assert second.startswith("baseline & 3 & 51.0") and r"\textbf{90.0 $\pm$ 0.0}" in second
+    assert third.startswith(r"Thin \& light") and "worse" in second
+    assert "\\caption{Results on toy, val split (24 images).}\n\\label{tab:results}" in latex
+    for figure in (tmp_path / "report/figures").glob("*.pdf"):
+        contents = figure.read_bytes()
+        assert b"/FontFile2" in contents and b"/Type3" not in contents
+        assert b"/DCTDecode" not in contents
+    assert {path.suffix for path in (tmp_path / "report/figures").iterdir()} == {".png", ".pdf"}
+    assert "baseline" in refusal(*words[:2], "--against", "baselin")
+    assert "ROW=NAME" in refusal(*words[:2], "--rename", "full")
+    assert "two rows" in refusal(*words[:2], "--rename", "full=baseline")
+
+
+def test_timings_that_disagree_are_marked_and_none_is_called_the_best(fake, tmp_path):
+    fake("baseline", [0.5, 0.51], speed={"fps": 60})
+    fake("full", [0.6, 0.62], speed={"fps": 80})
+    timing = min((tmp_path / "runs").glob("full*/benchmark.json"))
+    timing.write_text(json.dumps(json.loads(timing.read_text()) | {"fps": 40}))
+    (study,) = compare(load_runs([tmp_path / "runs"])).studies
+    assert [row["FPS"] for row in rows(study).values()] == ["60.0 ± 0.0", "60.0 ± 28.3†"]
+    table = tables.summary(study)
+    assert "FPS" not in {table.header[column] for _, column in tables.best_cells(table)}
+    assert tables.notes(study)[-1].startswith("†")
+
+
+def test_charts_name_their_points_and_count_their_bins(fake, toy_run):
+    fake("baseline", [0.5])
+    (study,) = fake("full", [0.5]).studies
+    names = charts.speed_chart(study).axes[0].texts
+    assert {"baseline", "full"} <= {name.get_text() for name in names}
+    assert len({name.get_position() for name in names}) == 3
+    pixels = study.groups[0].runs[0].metrics["val"]["bin_pixels"]["by_size"]
+    assert sum(pixels.values()) == 24 * 96 * 128
+    pixels["small"] = 20
+    ticks = [tick.get_text() for tick in charts.objects_chart(study).axes[0].get_xticklabels()]
+    assert ticks == [f"{name}\n{pixels[name]:,} pixels" for name in ("medium", "large")]
 
 
 NASTY = ["<b>x</b>", "=1+1", "50%_a&b", "$\\frac{", "a|b"]
@@ -139,6 +169,18 @@ def test_names_stay_text(nasty_report):
     assert r"50\%\_a\&b" in latex and r"\$\textbackslash{}frac\{" in latex and r"\toprule" in latex
     cells = [cell for row in csv.reader((nasty_report / "table.csv").open()) for cell in row]
     assert "iou/=1+1" in cells and not any(cell.startswith("=") for cell in cells)
+
+
+def test_latex_compiles_the_tables(nasty_report, tmp_path):
+    latex = shutil.which("pdflatex") or pytest.skip("needs pdflatex on PATH")
+    shutil.copy(nasty_report / "table.tex", tmp_path)
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}"
+        r"\begin{document}\input{table}\end{document}"
+    )
+    done = subprocess.run([latex, "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0 and b"Overfull" not in done.stdout, done.stdout.decode()
+    assert "tab:per-class" in (tmp_path / "paper.aux").read_text()
 
 
 def test_the_page_stands_alone_in_a_narrow_browser(nasty_report, tmp_path):

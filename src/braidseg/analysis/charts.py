@@ -9,6 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox
 
 from braidseg.analysis.comparison import Group, Study
 from braidseg.analysis.runs import leaving_out
@@ -16,6 +18,7 @@ from braidseg.analysis.tables import timing_setups
 from braidseg.media.fonts import families_for, is_latin
 
 MOST_CELLS_NUMBERED = 24
+NEARLY_EMPTY = 0.001  # of the pixels
 OBJECT_AXES = {"by_size": "Object size", "by_elongation": "Object elongation"}
 
 
@@ -24,8 +27,15 @@ def plain(text: str, width: int = 0) -> str:
     return (textwrap.fill(text, width) if width else text).replace("$", r"\$")
 
 
+class _PaperFigure(Figure):
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """Publishers refuse Type 3 fonts, which are matplotlib's default. 42 is TrueType."""
+        with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+            super().savefig(*arguments, **options)
+
+
 def new_figure(rows: int, columns: int, size: tuple[float, float]) -> tuple[Figure, np.ndarray]:
-    figure = Figure(size, layout="constrained")
+    figure = _PaperFigure(size, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
@@ -63,7 +73,8 @@ def seeds_chart(study: Study) -> Figure:
         colour, gap = _colour(study, group), group.difference
         left.plot(_points(group.mious), [row] * len(group.runs), "o", color=colour, alpha=0.8)
         if gap:
-            right.errorbar(100 * gap.mean, row, xerr=100 * (gap.margin or 0), fmt="o", color=colour)
+            right.plot(_points(gap.interval or [gap.mean] * 2), [row] * 2, color=colour)
+            right.plot(100 * gap.mean, row, "o", color=colour)
     right.axvline(0, color="black", linewidth=0.8)
     has_intervals = any(g.difference and g.difference.margin for g in study.groups)
     about = "with its 95% interval" if has_intervals else "from too few seeds for an interval"
@@ -98,13 +109,13 @@ def speed_chart(study: Study) -> Figure:
     setups = timing_setups(study)
     figure, panels = new_figure(len(setups), 1, (8, 1 + 3.2 * len(setups)))
     for (axes,), setup in zip(panels, setups, strict=True):
-        for group in study.groups:
-            if group.speed.get("how") == setup:
-                mious = _points(group.mious)
-                spread = mious.std(ddof=1) if len(mious) > 1 else 0
-                axes.errorbar(
-                    group.speed["fps"], mious.mean(), spread, fmt="o", color=_colour(study, group)
-                )
+        points = {}
+        for group in (group for group in study.groups if group.speed.get("how") == setup):
+            mious, fps, each = _points(group.mious), group.speed["fps"], group.speed["each_fps"]
+            spread = mious.std(ddof=1) if len(mious) > 1 else 0
+            reach = [[fps - min(each)], [max(each) - fps]]
+            axes.errorbar(fps, mious.mean(), spread, reach, "o", color=_colour(study, group))
+            points[group.label] = fps, mious.mean(), _colour(study, group)
         axes.axvline(60, color="grey", linestyle=":")
         axes.annotate(
             "60 FPS",
@@ -117,8 +128,41 @@ def speed_chart(study: Study) -> Figure:
         axes.set_title(plain(setup, 90), fontsize=9)
         axes.set_xlim(left=0)
         _tidy(axes, "Frames a second, from bytes to labels", "mIoU")
-    _legend(figure, study)
+        name_points(axes, points)
     return legible(figure)
+
+
+def name_points(axes: Axes, points: dict[str, tuple[float, float, Any]]) -> None:
+    """Takes each name's x, y and colour. A name moves up or down until it covers no other."""
+    axes.margins(y=0.15)
+    frame = axes.get_window_extent()
+    axes.autoscale_view()
+    spots = axes.transData.transform([point[:2] for point in points.values()])
+    taken = [Bbox([spot - 4, spot + 4]) for spot in spots]
+    for (name, (x, y, colour)), spot in zip(points.items(), spots, strict=True):
+        side = -1 if spot[0] > frame.x0 + 0.75 * frame.width else 1
+        text = axes.annotate(
+            plain(name, 34),
+            (x, y),
+            (0, 0),
+            textcoords="offset points",
+            ha="left" if side > 0 else "right",
+            va="center",
+            color=colour,
+            fontsize=9,
+            arrowprops={
+                "arrowstyle": "-",
+                "color": colour,
+                "alpha": 0.4,
+                "relpos": (side < 0, 0.5),
+            },
+        )
+        for rise in sorted(range(-96, 97, 8), key=lambda rise: abs(rise - 7)):
+            text.set_position((8 * side, rise))
+            text.get_window_extent()  # which places it
+            if not (box := Text.get_window_extent(text).padded(2)).count_overlaps(taken):
+                break
+        taken.append(box)
 
 
 def curves_chart(study: Study) -> Figure:
@@ -132,6 +176,8 @@ def curves_chart(study: Study) -> Figure:
                 right.plot(scored["step"], 100 * scored["val_miou"], marker=".", **style)
     _tidy(left, "Step", "Training loss, without boosters")
     _tidy(right, "Step", "Validation mIoU")
+    for axes in (left, right):
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     _legend(figure, study)
     return legible(figure)
 
@@ -140,7 +186,7 @@ def objects_chart(study: Study) -> Figure:
     figure, (panels,) = new_figure(1, 2, (9, 4))
     width = 0.8 / len(study.groups)
     for axes, (measure, title) in zip(panels, OBJECT_AXES.items(), strict=True):
-        bins = list(study.groups[0].runs[0].metrics[study.split][measure])
+        bins = _bins(study, measure)
         for index, group in enumerate(study.groups):
             places = np.arange(len(bins)) - 0.4 + (index + 0.5) * width
             heights = _points([group.mean(measure, name) for name in bins])
@@ -148,14 +194,23 @@ def objects_chart(study: Study) -> Figure:
             for run in group.runs if len(group.runs) > 1 else []:
                 axes.plot(
                     places,
-                    _points([*run.metrics[study.split][measure].values()]),
+                    _points([run.metrics[study.split][measure][name] for name in bins]),
                     "k.",
                     markersize=3,
                 )
-        axes.set_xticks(range(len(bins)), bins)
+        axes.set_xticks(range(len(bins)), bins.values())
         _tidy(axes, title, "Mean IoU")
     _legend(figure, study)
     return legible(figure)
+
+
+def _bins(study: Study, measure: str) -> dict[str, str]:
+    """Each bin that is worth showing, and its caption. Runs of format 1 did not count pixels."""
+    scores = [run.metrics[study.split] for group in study.groups for run in group.runs]
+    if not (counted := [one["bin_pixels"][measure] for one in scores if "bin_pixels" in one]):
+        return {name: name for name, iou in scores[0][measure].items() if iou is not None}
+    least = NEARLY_EMPTY * sum(counted[0].values())
+    return {name: f"{name}\n{n:,} pixels" for name, n in counted[0].items() if n >= least}
 
 
 def confusion_chart(counts: np.ndarray, classes: Sequence[str]) -> Figure:

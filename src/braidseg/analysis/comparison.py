@@ -1,17 +1,17 @@
 """Sorts runs into seeds of one experiment, and experiments into tables of like with like."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean, median
-from typing import Any, TypeVar
+from typing import Any
 
+from braidseg.analysis import naming
+from braidseg.analysis.naming import grouped
 from braidseg.analysis.runs import Run
-from braidseg.analysis.statistics import Difference, difference
+from braidseg.analysis.statistics import Difference, differences
 from braidseg.errors import UserError, suggest
 
-T = TypeVar("T")
 SPLITS = ("train", "val", "test")
 ORDER = (
     *("baseline", "plus_aux", "plus_aafm", "literal_aafm", "plus_cgm", "full", "aspp_resnet"),
@@ -59,11 +59,12 @@ class Group:
     @cached_property
     def speed(self) -> dict[str, Any]:
         """The median over the seeds that were timed the way most were; empty if none was timed."""
-        timed = _grouped((run.speed for run in self.runs if run.speed), _how_timed)
+        timed = grouped((run.speed for run in self.runs if run.speed), _how_timed)
         if not timed:
             return {}
         alike = max(timed, key=len)
-        return alike[0] | {"fps": median(s["fps"] for s in alike), "how": _how_timed(alike[0])}
+        each = [speed["fps"] for speed in alike]
+        return alike[0] | {"fps": median(each), "each_fps": each, "how": _how_timed(alike[0])}
 
 
 def _how_timed(speed: dict[str, Any]) -> str:
@@ -87,7 +88,13 @@ class Comparison:
     left_out: list[tuple[str, str]] = field(default_factory=list)  # a run's name, and why
 
 
-def compare(runs: list[Run], split: str = "val") -> Comparison:
+def compare(
+    runs: list[Run], split: str = "val", against: str | None = None, rename: Sequence[str] = ()
+) -> Comparison:
+    """`against` names the reference row. Each of `rename` is "ROW=NAME", to show for that row.
+
+    A row goes by its label, its network's name, or one of its run folders' names.
+    """
     if split not in SPLITS:
         raise UserError(f"There is no split {split!r}. {suggest(split, SPLITS)}")
     comparison = Comparison()
@@ -110,76 +117,73 @@ def compare(runs: list[Run], split: str = "val") -> Comparison:
     def data_of(run: Run) -> tuple[str, str]:
         return run.info["data_fingerprint"], run.metrics[split]["data_fingerprint"]
 
-    same_data = _grouped(counted.values(), data_of)
-    comparison.studies = [_study(members, split, len(same_data) > 1) for members in same_data]
+    same_data = grouped(counted.values(), data_of)
+    comparison.studies = [_study(members, split) for members in same_data]
+    for twins in grouped(comparison.studies, lambda study: study.title):
+        for number, study in enumerate(twins if len(twins) > 1 else [], 1):
+            study.title += f", version {number} of the data"
+    groups = [group for study in comparison.studies for group in study.groups]
+    new_labels = dict[Group, str]()
+    for text in rename:
+        new_labels |= _renamed(groups, text)
+    chosen = _called(groups, against, new_labels) if against else []
+    if against and not chosen:
+        raise _no_such_row(groups, f"--against {against}", against)
+    for group, label in new_labels.items():
+        group.label = label
+    for study in comparison.studies:
+        for alike in grouped(study.groups, lambda group: group.label):
+            if alike[1:]:
+                raise UserError(f"--rename gives two rows the name {alike[0].label}.")
+        _judge(study, [group for group in study.groups if group in chosen])
     return comparison
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
+def _called(groups: list[Group], name: str, new_labels: dict[Group, str]) -> list[Group]:
+    exact = [group for group in groups if name in (group.label, new_labels.get(group))]
+    return exact or [g for g in groups if name in (g.name, *(run.folder.name for run in g.runs))]
 
 
-def _study(runs: list[Run], split: str, is_one_of_several: bool) -> Study:
-    groups = [Group(seeds, split) for seeds in _grouped(runs, lambda run: run.info["group"])]
+def _renamed(groups: list[Group], text: str) -> dict[Group, str]:
+    """A label may have equals signs too, and so may the new name."""
+    for place in (place for place, sign in enumerate(text) if sign == "="):
+        old, new = text[:place].strip(), text[place + 1 :].strip()
+        if new and (called := _called(groups, old, {})):
+            return dict.fromkeys(called, new)
+    raise _no_such_row(groups, f"--rename takes ROW=NAME, and {text}", text.rpartition("=")[0])
+
+
+def _no_such_row(groups: list[Group], what: str, name: str) -> UserError:
+    labels = [group.label for group in groups]
+    return UserError(f"{what} names no row. {suggest(name, labels) if labels else ''}")
+
+
+def _study(runs: list[Run], split: str) -> Study:
+    groups = [Group(seeds, split) for seeds in grouped(runs, lambda run: run.info["group"])]
     groups.sort(key=lambda group: ORDER.index(group.name) if group.name in ORDER else len(ORDER))
-    differing = _differing(groups, lambda key: not key.startswith("model."))
-    _label(groups, differing)
-
-    for group in groups[1:]:
-        group.reference = _reference(group, groups, differing)
-    for group in groups[1:]:
-        assert group.reference is not None
-        group.difference = difference(group.mious, group.reference.mious, len(groups) - 1)
-
+    differing = naming.differing(groups, lambda key: not key.startswith("model."))
+    naming.label(groups, differing)
     info, metrics = runs[0].info, runs[0].metrics[split]
     title = f"{info['dataset']}, {split} split ({metrics['images']} images)"
-    if is_one_of_several:
-        title += f", data {info['data_fingerprint'][:6]}-{metrics['data_fingerprint'][:4]}"
     return Study(title, split, list(metrics["iou"]), groups, differing)
 
 
-def _reference(group: Group, groups: list[Group], differing: list[str]) -> Group:
-    """The first row's network, trained as this group was if there is such a row."""
-    for other in groups:
-        trained_alike = all(other.settings.get(k) == group.settings.get(k) for k in differing)
-        if other.name == groups[0].name and trained_alike:
-            return groups[0] if other is group else other
-    return groups[0]
+def _judge(study: Study, chosen: list[Group]) -> None:
+    """The reference comes first. If several rows have its name, each serves those trained alike."""
+    groups = study.groups
+    if chosen:
+        groups.insert(0, groups.pop(groups.index(chosen[0])))
+    candidates = chosen or [group for group in groups if group.name == groups[0].name]
+    references = [_reference(group, candidates, study.differing) for group in groups[1:]]
+    pairs = [(place, groups.index(reference)) for place, reference in enumerate(references, 1)]
+    seeds = ([run.info["seed"] for run in group.runs] for group in groups)
+    rows = [dict(zip(own, g.mious, strict=True)) for own, g in zip(seeds, groups, strict=True)]
+    for group, reference, gap in zip(groups[1:], references, differences(rows, pairs), strict=True):
+        group.reference, group.difference = reference, gap
 
 
-def _differing(groups: list[Group], wanted: Callable[[str], bool]) -> list[str]:
-    keys = dict.fromkeys(key for group in groups for key in group.settings if wanted(key))
-    return [key for key in keys if len({str(group.settings.get(key)) for group in groups}) > 1]
-
-
-def _label(groups: list[Group], differing: list[str]) -> None:
-    """A network's name and backbone, and whatever else tells its row from the others."""
-    keys = {group: [k for k in differing if not k.startswith("recipe.")] for group in groups}
-    for alike in _grouped(groups, lambda group: group.settings["recipe"]):
-        changed = _differing(alike, lambda key: key.startswith("recipe."))
-        keys |= {group: keys[group] + changed for group in alike}
-    for alike in _grouped(groups, lambda group: group.name):
-        changed = _differing(alike, lambda k: k.startswith("model.") and k != "model.backbone")
-        keys |= {group: keys[group] + changed for group in alike}
-    for group in groups:
-        settings, details = group.settings, []
-        if backbone := settings.get("model.backbone"):
-            is_random = settings.get("model.pretrained") is False and "init" not in settings
-            details.append(f"{backbone}, random start" if is_random else backbone)
-        shown = dict.fromkeys([*keys[group], *group.runs[0].info.get("changed_in_model", [])])
-        details += [
-            f"{key}={_shown(settings[key])}"
-            for key in shown
-            if key in settings and not key.endswith(".code")
-        ]
-        group.label = group.name + (f" ({', '.join(details)})" if details else "")
-    for twins in _grouped(groups, lambda group: group.label):
-        for group in twins if len(twins) > 1 else []:
-            group.label += f" #{group.runs[0].info['group'][:6]}"
-
-
-def _shown(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value).replace(" ", "")
+def _reference(group: Group, candidates: list[Group], differing: list[str]) -> Group:
+    for other in candidates:
+        if all(other.settings.get(key) == group.settings.get(key) for key in differing):
+            return candidates[0] if other is group else other
+    return candidates[0]

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Callable
 from statistics import stdev
 from typing import Any
 
@@ -19,6 +20,7 @@ LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "†": r"$^\dagger$",
     "[": "{[}",  # after a line break, a bare bracket or star would be its argument
     "]": "{]}",
     "*": "{*}",
@@ -41,7 +43,8 @@ def to_csv(comparison: Comparison) -> str:
 
 def _record(study: Study, group: Group) -> dict[str, Any]:
     gap = group.difference
-    bounds = (gap.mean - gap.margin, gap.mean + gap.margin) if gap and gap.margin else (None, None)
+    bounds = (gap and gap.interval) or (None, None)
+    timings = group.speed.get("each_fps", [])
     return {
         "model": group.label,
         "data": study.title,
@@ -56,9 +59,22 @@ def _record(study: Study, group: Group) -> dict[str, Any]:
         "verdict": gap.verdict if gap else "reference",
         "boundary_miou": group.mean("boundary_miou"),
         **{key: group.speed.get(key) for key in ("fps", "params", "gmacs")},
+        "fps_std": stdev(timings) if timings[1:] else None,
         "timed_at": group.speed.get("how"),
         **{f"iou/{name}": group.mean("iou", name) for name in study.classes},
     }
+
+
+def _cells(table: tables.Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+    """The header and then the rows, with each best value put into `bold`."""
+    best = tables.best_cells(table)
+    return [
+        [
+            bold % escape(cell) if (row, column) in best else escape(cell)
+            for column, cell in enumerate(cells)
+        ]
+        for row, cells in enumerate([table.header, *table.rows], -1)
+    ]
 
 
 def _markdown_text(text: str) -> str:
@@ -68,7 +84,7 @@ def _markdown_text(text: str) -> str:
 
 def to_markdown(comparison: Comparison) -> str:
     def line(cells: list[str]) -> str:
-        return "| " + " | ".join(map(_markdown_text, cells)) + " |"
+        return "| " + " | ".join(cells) + " |"
 
     def bullets(items: list[str]) -> str:
         return "\n".join(f"- {_markdown_text(item)}" for item in items)
@@ -76,7 +92,8 @@ def to_markdown(comparison: Comparison) -> str:
     blocks = []
     for study in comparison.studies:
         blocks.append(f"## {_markdown_text(study.title)}")
-        for header, rows in (tables.summary(study), tables.per_class(study)):
+        for table in (tables.summary(study), tables.per_class(study)):
+            header, *rows = _cells(table, _markdown_text, "**%s**")
             rule = "|---|" + "--:|" * (len(header) - 1)
             blocks.append("\n".join([line(header), rule, *map(line, rows)]))
         blocks.append(bullets(tables.notes(study)))
@@ -94,30 +111,32 @@ def _latex_text(text: str) -> str:
 
 
 def to_latex(comparison: Comparison) -> str:
-    def line(cells: list[str]) -> str:
-        return " & ".join(map(_latex_text, cells)) + r" \\"
-
     lines = [r"% Needs \usepackage{booktabs,graphicx}"]
-    for study in comparison.studies:
-        captions = [
-            " ".join([f"{study.title}.", *tables.notes(study)]),
-            f"Per-class IoU: {study.title}.",
-        ]
-        for caption, (header, rows) in zip(
-            captions, (tables.summary(study), tables.per_class(study)), strict=True
-        ):
-            lines += [
-                r"\begin{table*}",
-                r"\centering",
-                rf"\caption{{{_latex_text(caption)}}}",
-                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-                rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
-                r"\toprule",
-                line(header),
-                r"\midrule",
-                *map(line, rows),
-                r"\bottomrule",
-                r"\end{tabular}}",
-                r"\end{table*}",
-            ]
+    for number, study in enumerate(comparison.studies, 1):
+        suffix = f"-{number}" if number > 1 else ""
+        caption = f"Results on {study.title}."
+        lines += _latex_table(
+            tables.summary(study), caption, f"results{suffix}", tables.notes(study)
+        )
+        caption = f"IoU by class on {study.title}."
+        lines += _latex_table(tables.per_class(study), caption, f"per-class{suffix}", [])
     return "\n".join(lines) + "\n"
+
+
+def _latex_table(table: tables.Table, caption: str, label: str, notes: list[str]) -> list[str]:
+    header, *rows = (" & ".join(row) + r" \\" for row in _cells(table, _latex_text, r"\textbf{%s}"))
+    beneath = (
+        rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {_latex_text(' '.join(notes))}}}"
+    )
+    return [
+        r"\begin{table*}",
+        r"\centering",
+        rf"\caption{{{_latex_text(caption)}}}",
+        rf"\label{{tab:{label}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}}",
+        *[beneath] * bool(notes),
+        r"\end{table*}",
+    ]

@@ -55,7 +55,7 @@ def _grid(rows: list[Row], key: dict[str, Any], titles: list[str] | None = None)
     for (label, pictures), row in zip(rows, panels, strict=True):
         row[0].set_ylabel(plain(label, 18), rotation=0, ha="right", va="center", fontsize=9)
         for picture, axes in zip(pictures, row, strict=False):
-            axes.imshow(picture)
+            axes.imshow(picture, interpolation="none")  # a PDF then holds the very pixels
     for title, axes in zip(titles or [], panels[0], strict=False):
         axes.set_title(plain(title, 30), fontsize=8)
     marks = [

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
+from PIL import Image
 
 from braidseg.analysis import charts, formats, pictures, tables
 from braidseg.analysis.comparison import Comparison, Study
@@ -22,8 +22,8 @@ from braidseg.ownership import OutputFolder
 
 SOURCE = "report"  # a folder holds one, whichever runs it is about
 TEXT_FILES = ("index.html", "table.csv", "table.md", "table.tex")
-# The page shows the first format. A chart's PDF is for a paper.
-CHART, PICTURE = ("png", "pdf"), ("jpeg",)
+FORMATS = ("png", "pdf")  # both lossless
+CHART_DPI, PICTURE_DPI = 130, 200
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class Exhibit:
     title: str
     caption: str
     draw: Callable[[], Figure]
-    formats: tuple[str, ...] = CHART
+    has_photos: bool = False
     folded: bool = False  # one of many alike: the page shows it on request
 
     def files(self, study_number: int) -> dict[str, str]:
         """Each file's name, and its format."""
         stem = f"data{study_number}-{self.name}" if study_number > 1 else self.name
-        return {f"figures/{stem}.{kind.replace('jpeg', 'jpg')}": kind for kind in self.formats}
+        return {f"figures/{stem}.{kind}": kind for kind in FORMATS}
 
 
 def exhibits(study: Study) -> Iterator[Exhibit]:
@@ -55,7 +55,7 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
         yield Exhibit(
             "speed",
             "Accuracy against speed",
-            "Bars are one standard deviation over seeds.",
+            "Bars are one standard deviation over seeds, and the range of their timings.",
             partial(charts.speed_chart, study),
         )
     yield Exhibit(
@@ -63,7 +63,8 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
     )
     caption = (
         "An object is a connected region of one class. Small is under 0.2% of the image and large "
-        "over 2%; compact is under 2.5 times as long as wide, and long over 6. Dots are seeds."
+        "over 2%; compact is under 2.5 times as long as wide, and long over 6. Dots are seeds. "
+        "A bin with under 0.1% of the pixels is left out."
     )
     yield Exhibit(
         "objects",
@@ -79,14 +80,14 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
         "Predictions",
         caption,
         partial(pictures.predictions_picture, study, shown),
-        PICTURE,
+        has_photos=True,
     )
     yield Exhibit(
         "errors",
         "Right and wrong",
         caption,
         partial(pictures.errors_picture, study, shown),
-        PICTURE,
+        has_photos=True,
     )
     best = max(shown, key=lambda group: group.mean("miou") or 0)
     for number, group in enumerate(shown, 1):
@@ -97,8 +98,7 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
             f"Confusion: {group.label}",
             "Per cent of each true class, over all seeds.",
             partial(charts.confusion_chart, counts, study.classes),
-            CHART,
-            folded,
+            folded=folded,
         )
         caption = "The images with the lowest mIoU of their own, for the median seed."
         yield Exhibit(
@@ -106,8 +106,8 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
             f"Worst images: {group.label}",
             caption,
             partial(pictures.worst_picture, group),
-            PICTURE,
-            folded,
+            has_photos=True,
+            folded=folded,
         )
         if pictures.has_offsets(group):
             caption = "Where AAFM fetches semantic features from. White is no offset."
@@ -116,8 +116,8 @@ def exhibits(study: Study) -> Iterator[Exhibit]:
                 f"AAFM offsets: {group.label}",
                 caption,
                 partial(pictures.offsets_picture, group),
-                PICTURE,
-                folded,
+                has_photos=True,
+                folded=folded,
             )
 
 
@@ -139,11 +139,10 @@ def _contents(comparison: Comparison, planned: dict[int, list[Exhibit]]) -> dict
         shown = []
         for exhibit in planned[number]:
             with leaving_out():
-                figure = exhibit.draw()
-                files = {file: _saved(figure, kind) for file, kind in exhibit.files(number).items()}
+                figure, dpi = exhibit.draw(), PICTURE_DPI if exhibit.has_photos else CHART_DPI
+                files = {f: _saved(figure, kind, dpi) for f, kind in exhibit.files(number).items()}
                 contents |= files
-                encoded = base64.b64encode(next(iter(files.values()))).decode()
-                address = f"data:image/{exhibit.formats[0]};base64,{encoded}"
+                address = _address(next(iter(files.values())), exhibit.has_photos)
                 shown.append(vars(exhibit) | {"figure": address})
         shown.sort(key=lambda exhibit: exhibit["folded"])
         parts = {"summary": tables.summary(study), "per_class": tables.per_class(study)}
@@ -153,7 +152,7 @@ def _contents(comparison: Comparison, planned: dict[int, list[Exhibit]]) -> dict
 
     templates = Environment(loader=PackageLoader("braidseg.analysis", "."), autoescape=True)
     page = templates.get_template("report.html").render(
-        sections=sections, left_out=comparison.left_out
+        sections=sections, left_out=comparison.left_out, best_cells=tables.best_cells
     )
     texts = (
         page,
@@ -164,10 +163,18 @@ def _contents(comparison: Comparison, planned: dict[int, list[Exhibit]]) -> dict
     return contents | {name: text.encode() for name, text in zip(TEXT_FILES, texts, strict=True)}
 
 
-def _saved(figure: Figure, kind: str) -> bytes:
-    options: dict[str, Any] = {"pil_kwargs": {"quality": 90}} if kind in PICTURE else {}
+def _saved(figure: Figure, kind: str, dpi: int) -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "constrained_layout")
-        figure.savefig(buffer, format=kind, dpi=130, **options)
+        figure.savefig(buffer, format=kind, dpi=dpi)
+    figure.set_layout_engine("none")  # the next format can keep this layout
     return buffer.getvalue()
+
+
+def _address(png: bytes, has_photos: bool) -> str:
+    """With photos as PNG, the page would be too large to send to anyone."""
+    kind, buffer = "jpeg" if has_photos else "png", io.BytesIO()
+    if has_photos:
+        Image.open(io.BytesIO(png)).convert("RGB").save(buffer, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue() or png).decode()}"

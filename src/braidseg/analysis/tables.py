@@ -1,9 +1,13 @@
 """A study as rows of plain text. Each output format escapes them its own way."""
 
+import re
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 from braidseg.analysis.comparison import Group, Study
+
+UNSTEADY = 1.25  # the fastest of a row's timings over the slowest, past which they disagree
+RANKED = ("mIoU", "Boundary mIoU", "FPS")
 
 
 class Table(NamedTuple):
@@ -41,16 +45,39 @@ def summary(study: Study) -> Table:
 def _difference(group: Group) -> list[str]:
     if group.difference is None:
         return ["", "reference"]
-    gap, margin = 100 * group.difference.mean, group.difference.margin
-    interval = "" if margin is None else f" [{gap - 100 * margin:+.1f}, {gap + 100 * margin:+.1f}]"
-    return [f"{gap:+.1f}{interval}", group.difference.verdict]
+    gap, bounds = group.difference, group.difference.interval
+    interval = " [{:+.1f}, {:+.1f}]".format(*(100 * end for end in bounds)) if bounds else ""
+    return [f"{100 * gap.mean:+.1f}{interval}", gap.verdict]
+
+
+def is_unsteady(group: Group) -> bool:
+    each = group.speed.get("each_fps", [1])
+    return max(each) > UNSTEADY * min(each)
 
 
 def _cost(group: Group, setups: list[str]) -> list[str]:
     if not (speed := group.speed):
         return ["-"] * 3
-    mark = f" ({setups.index(speed['how']) + 1})" if len(setups) > 1 else ""
-    return [f"{speed['fps']:.1f}{mark}", f"{speed['params'] / 1e6:.2f}M", f"{speed['gmacs']:.2f}"]
+    digits, each = int(speed["fps"] < 100), speed["each_fps"]
+    fps = f"{speed['fps']:.{digits}f}" + (f" ± {stdev(each):.{digits}f}" if each[1:] else "")
+    fps += "†" * is_unsteady(group) + f" ({setups.index(speed['how']) + 1})" * (len(setups) > 1)
+    return [fps, f"{speed['params'] / 1e6:.2f}M", f"{speed['gmacs']:.2f}"]
+
+
+def best_cells(table: Table) -> set[tuple[int, int]]:
+    """Each (row, column) with the highest value shown. A column with a caveat has none."""
+    best = set()
+    for column, title in enumerate(table.header):
+        if column and table.rows[1:] and (title in RANKED or table.header[0] == "IoU"):
+            cells = {
+                place: row[column] for place, row in enumerate(table.rows) if row[column] != "-"
+            }
+            if not re.search("[†(]", "".join(cells.values())):
+                values = {place: float(cell.split()[0]) for place, cell in cells.items()}
+                best |= {
+                    (p, column) for p, value in values.items() if value == max(values.values())
+                }
+    return best
 
 
 def per_class(study: Study) -> Table:
@@ -72,28 +99,54 @@ def notes(study: Study) -> list[str]:
         ]
         lines.append(f"Besides the network, rows differ in: {', '.join(shown)}.")
     else:
+        precision = groups[0].runs[0].info.get("precision", settings["trainer.precision"])
         lines.append(
             f"Every row: recipe {settings['recipe']}, {settings['recipe.steps']} steps of "
-            f"{settings['recipe.batch_size']} images, {settings['trainer.precision']}."
+            f"{settings['recipe.batch_size']} images, {precision}."
         )
     if study.split == "val":
         lines.append("Checkpoints were chosen on val, so publish test scores.")
     if any(len(group.runs) > 1 for group in groups):
         lines.append("mIoU is the mean ± the standard deviation over seeds.")
-    compared = [group.difference for group in groups if group.difference]
-    if any(difference.margin is not None for difference in compared):
-        lines.append(
-            "Intervals are Welch's, and cover training seeds, not other images. They hold "
-            f"together over the {len(compared)} comparison{'s' * (len(compared) > 1)} (Bonferroni)."
-        )
-    if any(difference.margin is None for difference in compared):
-        lines.append(
-            "With one seed, or no spread, we cannot tell a gain from luck: add seed=0,1,2."
-        )
+    lines += _about_intervals(groups)
     setups = timing_setups(study)
     if len(setups) == 1:
         lines.append(f"FPS is from RGB bytes to labels at {setups[0]}.")
     elif setups:
         lines.append("FPS was measured in different ways. Compare only figures with the same mark:")
         lines += [f"({number}) {setup}" for number, setup in enumerate(setups, 1)]
+    if any(group.speed.get("each_fps", [])[1:] for group in groups):
+        lines.append("FPS is the median ± the standard deviation over the seeds' timings.")
+    if any(map(is_unsteady, groups)):
+        lines.append("† These timings disagree. Repeat them when idle: braidseg benchmark RUNS")
+    return lines
+
+
+def _about_intervals(groups: list[Group]) -> list[str]:
+    gaps = {group.label: group.difference for group in groups if group.difference}
+    known, lines = {label: gap for label, gap in gaps.items() if gap.interval}, []
+    if known:
+        lines.append(
+            "Intervals cover training seeds, not other images."
+            + f" They hold together over the {len(gaps)} comparisons." * (len(gaps) > 1)
+        )
+        wordings = {
+            "pooled": "Seed by seed, with the spread that the rows share (Dunnett)",
+            "noisy": "Seed by seed, with the row's own spread, as it or its reference is noisier",
+            "welch": "Not seed by seed (Welch)",
+        }
+        for method, wording in wordings.items():
+            if rows := [label for label, gap in known.items() if gap.method == method]:
+                lines.append(
+                    f"{wording}: {'every row' if len(rows) == len(gaps) else '; '.join(rows)}."
+                )
+        typical = sorted(known.values(), key=lambda gap: gap.detectable)[(len(known) - 1) // 2]
+        lines.append(
+            f"For a typical row, a true gain of {percent(min(1, typical.detectable))} points would "
+            f"be detected four times in five. {typical.seeds_to_halve} seeds would halve that."
+        )
+    if len(known) < len(gaps):
+        lines.append(
+            "With one seed, or no spread, we cannot tell a gain from luck: add seed=0,1,2."
+        )
     return lines

@@ -123,13 +123,19 @@ def report(
     runs: Annotated[list[Path], Argument(help="Run folders, or folders of runs.")],
     split: Annotated[str, Option(help="train, val or test.")] = "val",
     out: Annotated[Path | None, Option(help="Also write a page, tables and figures here.")] = None,
+    against: Annotated[
+        str | None, Option(metavar="ROW", help="The reference: a row's label, network or run.")
+    ] = None,
+    rename: Annotated[
+        list[str] | None, Option(metavar="ROW=NAME", help="Show a row by that name. Repeatable.")
+    ] = None,
 ) -> None:
     """Compare runs."""
     from braidseg.analysis.comparison import compare
     from braidseg.analysis.runs import load_runs
     from braidseg.cli import printing
 
-    comparison = compare(load_runs(runs), split)
+    comparison = compare(load_runs(runs), split, against, rename or ())
     printing.comparison(comparison)
     if out:
         from braidseg.analysis.report import write_report

@@ -1,5 +1,7 @@
 """IoU by the size and the elongation of objects, which is where the papers claim their gains."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
@@ -36,12 +38,13 @@ class ObjectScores:
             _, false = _pixels_by_bin((prediction == np.uint8(class_id)) & scored, wrong)
             self.sums[:, 2, :, class_id] += false
 
-    def compute(self) -> dict[str, dict[str, float | None]]:
+    def compute(self) -> dict[str, dict[str, Any]]:
         """In each bin, the mean over the classes that have a true object in it."""
-        result = {}
+        result: dict[str, dict[str, Any]] = {"bin_pixels": {}}
         for (measure, (names, _)), (hits, true, false) in zip(BINS.items(), self.sums, strict=True):
             iou = ratio(hits, (true + false) * (true > 0))
             result[measure] = {name: mean(row) for name, row in zip(names, iou, strict=True)}
+            result["bin_pixels"][measure] = dict(zip(names, true.sum(1).tolist(), strict=True))
         return result
 
 

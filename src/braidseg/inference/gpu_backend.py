@@ -56,7 +56,7 @@ class GpuBackend(TorchBackend):
 
     def follow(self, logits: Tensor, flow: np.ndarray) -> Tensor:
         height, width = logits.shape[:2]
-        grid = 2 * cv2.resize(flow, (width, height))
+        grid: np.ndarray = 2 * cv2.resize(flow, (width, height))
         grid[..., 0] += (2 * np.arange(width, dtype=np.float32) + 1) / width - 1
         grid[..., 1] += (2 * np.arange(height, dtype=np.float32)[:, None] + 1) / height - 1
         planes = logits.permute(2, 0, 1)[None]

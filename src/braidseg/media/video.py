@@ -45,7 +45,7 @@ def open_video(path: Path) -> Any:
 
     # A playlist under a video's name must not make FFmpeg fetch anything.
     options = {"protocol_whitelist": "file"}
-    return av.open(str(path.absolute()), options=options, metadata_errors="replace")
+    return av.open(str(path.absolute()), options=options)
 
 
 def packets_of(stream: Any) -> Iterator[Any]:
