@@ -4,7 +4,7 @@ import numpy as np
 
 from braidseg.analysis.statistics import differences
 
-TABLES, ROWS = 10_000, 6
+TABLES, ROWS = 5000, 6
 SEED_EFFECT = 2  # moves all rows together, in units of the usual spread
 SPREADS = {
     "equal": [1] * ROWS,

@@ -111,7 +111,7 @@ def test_logits_follow_a_flow_alike_on_the_device():
     rng = np.random.default_rng(0)
     logits = photo(0, (24, 40)).astype(np.float32)
     flow = np.broadcast_to(rng.uniform(-0.1, 0.1, 2).astype(np.float32), (8, 8, 2)).copy()
-    moved = GpuBackend(Tiny(3), (16, 16), "cpu").follow(torch.tensor(logits), flow)
+    moved = TorchBackend(Tiny(3), "cpu").follow(torch.tensor(logits), flow)
     np.testing.assert_allclose(moved, follow(logits, flow), atol=4)
 
 

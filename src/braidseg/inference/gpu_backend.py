@@ -2,11 +2,9 @@
 
 from functools import lru_cache
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from braidseg.inference.folding import fold
 from braidseg.inference.replay import Replay
@@ -47,18 +45,3 @@ class GpuBackend(TorchBackend):
     @torch.no_grad()
     def run(self, rgb: np.ndarray) -> Tensor:
         return self.replay(self._logits, self.put(rgb)).to(torch.float32, copy=True)
-
-    def put(self, values: np.ndarray) -> Tensor:
-        is_cuda, kind = self.device == "cuda", getattr(torch, values.dtype.name)
-        staged = torch.empty(values.shape, dtype=kind, pin_memory=is_cuda)
-        staged.numpy()[:] = values
-        return staged.to(self.device, non_blocking=is_cuda)
-
-    def follow(self, logits: Tensor, flow: np.ndarray) -> Tensor:
-        height, width = logits.shape[:2]
-        grid: np.ndarray = 2 * cv2.resize(flow, (width, height))
-        grid[..., 0] += (2 * np.arange(width, dtype=np.float32) + 1) / width - 1
-        grid[..., 1] += (2 * np.arange(height, dtype=np.float32)[:, None] + 1) / height - 1
-        planes = logits.permute(2, 0, 1)[None]
-        moved = F.grid_sample(planes, self.put(grid)[None], "bilinear", "border", False)
-        return moved[0].permute(1, 2, 0)

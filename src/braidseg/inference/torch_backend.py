@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from braidseg.inference.backends import Backend
 from braidseg.inference.devices import best_device
@@ -60,6 +62,21 @@ class TorchBackend(Backend):
 
     def to_labels(self, logits: Tensor, size: Size) -> np.ndarray:
         return tensor_labels(logits, size).cpu().numpy()
+
+    def put(self, values: np.ndarray) -> Tensor:
+        is_cuda, kind = self.device == "cuda", getattr(torch, values.dtype.name)
+        staged = torch.empty(values.shape, dtype=kind, pin_memory=is_cuda)
+        staged.numpy()[:] = values
+        return staged.to(self.device, non_blocking=is_cuda)
+
+    def follow(self, logits: Tensor, flow: np.ndarray) -> Tensor:
+        height, width = logits.shape[:2]
+        grid: np.ndarray = 2 * cv2.resize(flow, (width, height))
+        grid[..., 0] += (2 * np.arange(width, dtype=np.float32) + 1) / width - 1
+        grid[..., 1] += (2 * np.arange(height, dtype=np.float32)[:, None] + 1) / height - 1
+        planes = logits.permute(2, 0, 1)[None]
+        moved = F.grid_sample(planes, self.put(grid)[None], "bilinear", "border", False)
+        return moved[0].permute(1, 2, 0)
 
     def wait(self) -> None:
         if self.device != "cpu":

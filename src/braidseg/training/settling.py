@@ -6,6 +6,7 @@ things altogether.
 """
 
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ def settle(network: nn.Module, run: Callable[[Any], Any], batches: Iterable[Any]
     """`run` passes a batch through the network. Layers in `eval()` stay as they are."""
     modes = {layer: layer.training for layer in network.modules()}
     norms = [m for m in modes if isinstance(m, nn.modules.batchnorm._BatchNorm) and m.training]
-    momenta = [norm.momentum for norm in norms]
+    before = [(norm.momentum, deepcopy(norm.num_batches_tracked)) for norm in norms]
     network.eval()  # without dropout, as when it is used
     try:
         for count, batch in enumerate(batches if norms else (), 1):
@@ -27,7 +28,7 @@ def settle(network: nn.Module, run: Callable[[Any], Any], batches: Iterable[Any]
                 norm.training, norm.momentum = True, 1 / count
             run(batch)
     finally:
-        for norm, momentum in zip(norms, momenta, strict=True):
-            norm.momentum = momentum
+        for norm, (momentum, steps) in zip(norms, before, strict=True):
+            norm.momentum, norm.num_batches_tracked = momentum, steps
         for layer, training in modes.items():
             layer.training = training
