@@ -99,7 +99,7 @@ def gain_chart(study: Study) -> Figure:
     size = max(7, min(16, 3.5 + 0.5 * len(study.classes))), 1.5 + 0.42 * len(groups)
     figure, ((axes,),) = new_figure(1, 1, size)
     reach = max(1, np.abs(np.nan_to_num(gains)).max(initial=0))
-    _heat_map(axes, gains, "RdBu", -reach, reach, "{:+.1f}")
+    _heat_map(axes, gains, "RdBu", -reach, reach, "{:+z.1f}")
     _ticks(axes, study.classes, [group.label for group in groups])
     return legible(figure)
 
@@ -177,7 +177,7 @@ def curves_chart(study: Study) -> Figure:
     _tidy(left, "Step", "Training loss, without boosters")
     _tidy(right, "Step", "Validation mIoU")
     for axes in (left, right):
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5], integer=True, min_n_ticks=1))
     _legend(figure, study)
     return legible(figure)
 

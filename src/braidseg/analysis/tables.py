@@ -47,7 +47,7 @@ def _difference(group: Group) -> list[str]:
         return ["", "reference"]
     gap, bounds = group.difference, group.difference.interval
     interval = " [{:+.1f}, {:+.1f}]".format(*(100 * end for end in bounds)) if bounds else ""
-    return [f"{100 * gap.mean:+.1f}{interval}", gap.verdict]
+    return [f"{100 * gap.mean:+z.1f}{interval}", gap.verdict]
 
 
 def is_unsteady(group: Group) -> bool:
