@@ -34,15 +34,15 @@ def test_it_learns_and_every_path_agrees_with_the_cpu(tmp_path, toy, asked, used
     assert "of pixels agree" in cli("export", run, "--out", tmp_path / "model.onnx").out
 
 
-def fitted(name, toy, *callbacks, accumulate=1, precision="32-true", **options):
+def fitted(name, toy, *callbacks, accumulate=1, rounds=1, **options):
     torch.manual_seed(0)
     data = braidseg.SegmentationDataModule(toy, 4, crop=(64, 64), workers=1)
     network = braidseg.create_model(name, len(data.classes), **NETWORKS[name])
     module = braidseg.SegmentationModule(network, data.classes, **options)
     Trainer(
-        max_steps=12,
+        max_steps=12 * rounds,
         devices=1,
-        precision=precision,
+        val_check_interval=12 if rounds > 1 else None,
         accumulate_grad_batches=accumulate,
         callbacks=[*callbacks],
         logger=False,
@@ -82,6 +82,12 @@ def test_a_replayed_step_has_the_losses_gradients_and_statistics_of_a_plain_one(
     for one, other in zip(plain.gradients, replayed.gradients, strict=True):
         assert (one - other).norm() < 0.05 * one.norm()
     torch.testing.assert_close(*(m.state_dict() for m in modules), rtol=0.01, atol=0.01)
+
+
+def test_two_strands_and_muon_learn_across_validations(toy):
+    steps = Steps()
+    module = fitted("braid_m", toy, steps, rounds=3, cuda_graphs=True)
+    assert steps.replays == 3 * (12 - 3) and module.scores["miou"] > 0.3
 
 
 class NoWaiting(Callback):

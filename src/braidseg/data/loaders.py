@@ -3,6 +3,7 @@
 The samplers are DistributedSamplers, so that Lightning leaves them as they are.
 """
 
+import gc
 import math
 import signal
 from collections.abc import Iterator, Sized
@@ -18,6 +19,7 @@ STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR2") if 
 
 
 def start_worker(worker: int) -> None:
+    gc.freeze()  # a forked worker must not free the CUDA objects in its parent's garbage
     cv2.setNumThreads(0)  # the other workers have the other cores
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

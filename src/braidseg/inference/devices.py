@@ -42,7 +42,8 @@ def present_device() -> str:
 
     if torch.cuda.is_available():
         return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
+    # Before 2.13, torch has no border padding there, which warps and crops need.
+    return "mps" if torch.backends.mps.is_available() and torch.__version__ >= "2.13" else "cpu"
 
 
 @cache

@@ -29,7 +29,11 @@ class FoldedConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         conv, policy = self.conv, self.POLICY
-        if x.is_cuda and x.dtype == conv.weight.dtype:
+        if (
+            torch.backends.cudnn.is_acceptable(x)
+            and not torch.version.hip
+            and x.dtype == conv.weight.dtype
+        ):
             is_matrix = (
                 conv.kernel_size == conv.stride == (1, 1)
                 and conv.padding == (0, 0)

@@ -44,4 +44,5 @@ class GpuBackend(TorchBackend):
 
     @torch.no_grad()
     def run(self, rgb: np.ndarray) -> Tensor:
-        return self.replay(self._logits, self.put(rgb)).to(torch.float32, copy=True)
+        logits = self.replay(self._logits, self.put(rgb).to(self.device))
+        return logits.to(self.logits_device, torch.float32, copy=True)

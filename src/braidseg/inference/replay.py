@@ -3,7 +3,9 @@
 On a small batch, Python takes several times as long to launch the kernels as a GPU to run them.
 """
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -46,6 +48,22 @@ def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
+    was_collecting = gc.isenabled()
+    gc.disable()  # freeing an earlier job's graph would spoil the capture
+    # Otherwise graphs share cuBLAS's workspace, and the first to go frees it under the others.
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        # Other threads go on pinning batches and fetching labels.
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+        if was_collecting:
+            gc.enable()
+
+
 class Replay:
     """Calls a function of tensors, always the same one, and replays it once their shapes repeat.
 
@@ -79,7 +97,7 @@ class Replay:
             self.clear()
         self._shapes, self._in_a_row = shapes, self._in_a_row + 1
         if self._in_a_row == 2:  # the first call may fill caches
-            with Waits() as waits:
+            with torch.compiler.set_stance("force_eager"), Waits() as waits:
                 result = function(*inputs)
             self._can_capture = not waits.found
             return result
@@ -87,8 +105,7 @@ class Replay:
             if self._in_a_row <= self._patience:
                 return function(*inputs)
             graph, held = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in tensors]
-            # Other threads go on pinning batches and fetching labels.
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            with _capturing(graph):
                 self._captured = graph, held, function(*pytree.tree_unflatten(held, layout))
         graph, held, result = self._captured
         torch._foreach_copy_(held, tensors)

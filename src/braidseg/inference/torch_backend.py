@@ -49,13 +49,16 @@ class TorchBackend(Backend):
 
     def __init__(self, network: nn.Module, device: str | None = None) -> None:
         self.device = device or best_device()
+        # Two threads at once crash Apple's GPU, so there the logits come to the host.
+        self.logits_device = "cpu" if self.device == "mps" else self.device
         self.threads = torch.get_num_threads()
         self.model = FromBytes(network).eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     @_in_float32()
     def run(self, rgb: np.ndarray) -> Tensor:
-        return self.model(torch.tensor(rgb[None], device=self.device))[0].permute(1, 2, 0)
+        logits = self.model(torch.tensor(rgb[None], device=self.device))
+        return logits[0].permute(1, 2, 0).to(self.logits_device)
 
     def to_numpy(self, logits: Tensor) -> np.ndarray:
         return logits.float().cpu().numpy()
@@ -67,7 +70,7 @@ class TorchBackend(Backend):
         is_cuda, kind = self.device == "cuda", getattr(torch, values.dtype.name)
         staged = torch.empty(values.shape, dtype=kind, pin_memory=is_cuda)
         staged.numpy()[:] = values
-        return staged.to(self.device, non_blocking=is_cuda)
+        return staged.to(self.logits_device, non_blocking=is_cuda)
 
     def follow(self, logits: Tensor, flow: np.ndarray) -> Tensor:
         height, width = logits.shape[:2]
@@ -79,8 +82,8 @@ class TorchBackend(Backend):
         return moved[0].permute(1, 2, 0)
 
     def wait(self) -> None:
-        if self.device != "cpu":
-            torch.accelerator.synchronize()
+        if self.device == "cuda":
+            torch.cuda.synchronize()
 
 
 class CachedStrandBackend(TorchBackend):
@@ -98,4 +101,4 @@ class CachedStrandBackend(TorchBackend):
         projected = self.network.project(features[None].float())
         images = self.model.normalise(torch.tensor(rgb[None], device=self.device))
         output = as_output(self.network(images, self.network.context(images, projected)))
-        return output.logits[0].permute(1, 2, 0)
+        return output.logits[0].permute(1, 2, 0).to(self.logits_device)

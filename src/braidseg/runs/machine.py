@@ -45,9 +45,10 @@ def choose_hardware(trainer: dict[str, Any]) -> dict[str, Any]:
     if unusual := trainer.keys() - {"accelerator", "devices", "num_nodes", "precision"}:
         _check_keys(unusual)
     accelerator, devices = trainer["accelerator"], trainer["devices"]
-    if accelerator in ("auto", "gpu"):
-        present = present_device()
-        accelerator = "cuda" if (accelerator, present) == ("gpu", "cpu") else present
+    if accelerator == "auto":
+        accelerator = present_device()
+    if accelerator == "gpu":
+        accelerator = "mps" if torch.backends.mps.is_available() else "cuda"
     check_accelerator(accelerator)
     if devices in ("auto", -1):
         devices = torch.cuda.device_count() if accelerator == "cuda" else 1
@@ -72,7 +73,7 @@ def choose_hardware(trainer: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_accelerator(accelerator: str) -> None:
-    if accelerator in ("cuda", "mps") and present_device() != accelerator:
+    if accelerator in ("cuda", "mps") and not getattr(torch, accelerator).is_available():
         raise UserError(
             f"trainer.accelerator={accelerator}: PyTorch sees no GPU of that kind here."
         )
