@@ -1,84 +1,65 @@
-"""Draws chart.png from results.csv and the ablation's results."""
+"""Draws chart.png from the committed results, and prints the README's table."""
 
 from pathlib import Path
 
 import pandas
-from matplotlib.figure import Figure
+
+from braidseg.analysis.charts import name_points, new_figure
 
 HERE = Path(__file__).parent
-FAMILIES = {
-    "braid networks": "#0072B2",
-    "peers": "#666666",
-    "the papers' networks": "#D55E00",
-}
-PEERS = ("DeepLabV3Plus", "LrAspp")
-# The pretrained networks, with the training times of the README's table.
-PRETRAINED = {
-    "braid_n": "braid_n, 12 min",
-    "braid_s": "braid_s, 30 min with its teacher",
-    "braid_teacher": "braid_s on a ViT, 8 min",
-    "DeepLabV3Plus": "DeepLabV3+, 9 min",
-    "LrAspp": "LR-ASPP, 4 min",
-    "aspp_resnet": "aspp_resnet, 8 min",
-}
-ABOVE = (0, 9)
-# In points, for labels that would collide.
-OFFSETS = {
-    "baseline": (-42, 0),
-    "plus_cgm": (-42, 16),
-    "plus_aafm": (30, -17),
-    "literal_aafm": (44, -3),
-    "plus_aux": (-8, 16),
-    "full": (38, -3),
-    "full, 10 min": (62, -3),
+OURS, PEERS = "#0072B2", "#666666"
+NAMES = {"DeepLabV3Plus": "DeepLabV3+", "LrAspp": "LR-ASPP"}
+CURVES = {"braid_l": OURS, "braid_n": "#56B4E9", "DeepLabV3+": PEERS}
+USES = {
+    "braid_n": "Phones, browsers and small devices",
+    "braid_m": "Video on a CPU",
+    "braid_l": "Few labels, photos, or a GPU",
 }
 
 
-def family(model: str) -> str:
-    braid, peers, papers = FAMILIES
-    return braid if model.startswith("braid") else peers if model in PEERS else papers
+def read(name: str) -> pandas.DataFrame:
+    return pandas.read_csv(HERE / name).replace({"model": NAMES}).eval("points = 100 * miou")
 
 
-ablation = pandas.read_csv(HERE.parent / "camvid-ablation/results.csv")
-results = pandas.read_csv(HERE / "results.csv").replace({"full": "full, 10 min"})
-means = pandas.concat([results, ablation]).groupby("model")[["ms", "miou"]].mean().reset_index()
-figure = Figure((7.5, 4.2), layout="constrained")
-axes = figure.subplots()
-for name, colour in FAMILIES.items():
-    rows = means[means["model"].map(family) == name]
-    axes.plot(rows["ms"], 100 * rows["miou"], "o", color=colour, label=name)
-    random_start = rows[~rows["model"].isin(PRETRAINED)]
-    axes.plot(random_start["ms"], 100 * random_start["miou"], "o", color="white", markersize=3.5)
-    for row in rows.itertuples():
-        leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.5}
-        axes.annotate(
-            PRETRAINED.get(row.model, row.model),
-            (row.ms, 100 * row.miou),
-            OFFSETS.get(row.model, ABOVE),
-            textcoords="offset points",
-            ha="center",
-            color=colour,
-            arrowprops=leader if row.model in OFFSETS else None,
-        )
-for fps in (60, 30):
-    axes.axvline(1000 / fps, color="grey", linestyle=":", linewidth=1)
-    axes.annotate(f" {fps} FPS", (1000 / fps, 0.96), xycoords=("data", "axes fraction"), size=8)
-axes.set(
-    xscale="log",
-    xlabel="Milliseconds from bytes to labels, 480x360, bf16, two CPU cores",
-    ylabel="CamVid test mIoU",
-)
-ticks = [5, 10, 20, 50, 100]
-axes.set_xticks(ticks, map(str, ticks))
-axes.minorticks_off()
-axes.margins(0.16, 0.12)
-axes.text(
-    0.01,
-    0.02,
-    "Hollow: not pretrained, and 3 to 5 min unless said",
-    transform=axes.transAxes,
-    size=8,
-)
-axes.spines[["top", "right"]].set_visible(False)
-figure.legend(frameon=False, loc="outside upper center", ncols=3)
-figure.savefig(HERE / "chart.png", dpi=110)
+def means() -> pandas.DataFrame:
+    return read("results.csv").groupby("model")[["points", "minutes", "ms"]].mean()
+
+
+def table() -> str:
+    lines = ["| `model=` | For | CamVid test mIoU | Training | A photo |", "|---|---|---|---|---|"]
+    for row in means().loc[[*USES]].itertuples():
+        figures = f"{row.points:.1f} | {row.minutes:.1f} min | {row.ms:.0f} ms"
+        lines.append(f"| `{row.Index}` | {USES[row.Index]} | {figures} |")
+    return "\n".join(lines)
+
+
+def draw() -> None:
+    figure, ((speed, labels),) = new_figure(1, 2, (10, 3.9))
+    points = {}
+    for row in means().itertuples():
+        colour = OURS if row.Index.startswith("braid") else PEERS
+        speed.plot(row.ms, row.points, "o", color=colour)
+        points[f"{row.Index}, {row.minutes:.1f} min"] = row.ms, row.points, colour
+    speed.set(xscale="log", xlabel="Milliseconds for a photo, on two CPU cores")
+    speed.set_xticks(ticks := [3, 10, 30, 100, 300], map(str, ticks))
+    speed.margins(x=0.1)
+    name_points(speed, points)
+
+    every = pandas.concat([read("labels.csv"), read("results.csv")]).sort_values("images")
+    for model, colour in CURVES.items():
+        rows = every[every["model"] == model]
+        labels.plot(rows["images"], rows["points"], "o-", color=colour, label=model)
+    labels.set(xscale="log", xlabel="Labelled frames")
+    labels.set_xticks(counts := every["images"].unique(), map(str, counts))
+    labels.legend(frameon=False, loc="lower right")
+    for axes in (speed, labels):
+        axes.set_ylabel("CamVid test mIoU")
+        axes.minorticks_off()
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(HERE / "chart.png", dpi=100)
+
+
+if __name__ == "__main__":
+    draw()
+    print(table())

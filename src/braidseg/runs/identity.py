@@ -21,7 +21,8 @@ from braidseg.targets import TARGET, resolve, targets_in
 # The code between a dataset and the chosen weights, but for the network's own. The data's readers
 # are not here, because the fingerprint holds what they decide.
 TRAINING_CODE = (
-    "training/module.py", "training/losses.py", "training/optimisers.py", "training/muon.py",
+    "training/module.py", "training/scoring.py",
+    "training/losses.py", "training/optimisers.py", "training/muon.py",
     "training/schedules.py", "training/convolution.py", "training/sync_batch_norm.py",
     "runs/assembly.py", "runs/progress.py", "models/parts.py", "models/layers.py",
     "data/datamodule.py", "data/crops.py", "data/loaders.py", "data/transforms.py",

@@ -3,54 +3,44 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningModule
 from pytorch_lightning.plugins import TorchSyncBatchNorm
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.optim.lr_scheduler import ReduceLROnPlateau
-from torchmetrics import MeanMetric
 
 from braidseg.data.datamodule import SegmentationDataModule, default_seed
 from braidseg.errors import UserError
 from braidseg.evaluation.model_data import how_it_was_read
-from braidseg.evaluation.scores import ConfusionMatrix, summarise
 from braidseg.export.saving import save_model
-from braidseg.inference.hardware import release_freed_memory
-from braidseg.inference.tensor_labels import tensor_labels
 from braidseg.labels import LabelSet
 from braidseg.models import parts
 from braidseg.models.build import build_network, without_pretraining
-from braidseg.models.layers import Normalise, Output, as_output
+from braidseg.models.layers import Normalise
 from braidseg.models.two_strands import TwoStrands
-from braidseg.scaling import InputSize, Size
+from braidseg.scaling import InputSize
 from braidseg.spec import FORMAT_VERSION, ModelSpec, Normalisation, check_format
 from braidseg.targets import TARGET, is_own
-from braidseg.training.convolution import quick_gradients
 from braidseg.training.graphed import GraphedLosses
 from braidseg.training.late import OneStepLate
-from braidseg.training.losses import PixelLoss, SegmentationLoss, shrink_target
+from braidseg.training.losses import PixelLoss, SegmentationLoss
 from braidseg.training.muon import Muon
 from braidseg.training.optimisers import OptimiserFactory, build_optimiser
 from braidseg.training.schedules import build_scheduler
+from braidseg.training.scoring import Batch, ScoringModule, caller, image_in
 from braidseg.training.settling import SETTLE_BATCHES, settle
 from braidseg.training.slow_context import SlowContext
 from braidseg.training.sync_batch_norm import SyncBatchNorms
-
-Batch = dict[str, Any]
 
 ENCODER_LR = 0.25  # of a pretrained encoder
 TRAINED_ON = ("image", "mask", "teacher_probabilities", "views", "origins")  # of a batch
 NEVER = sys.maxsize  # the frequency of a scheduler that Lightning leaves to the module
 
 
-class SegmentationModule(LightningModule):
+class SegmentationModule(ScoringModule):
     """Trains and scores a network. By default, with the `fast` recipe.
 
     A batch is a dict. `image` is (N, 3, H, W): uint8, which is normalised as the network
@@ -95,9 +85,14 @@ class SegmentationModule(LightningModule):
         compile: bool = False,
         cuda_graphs: bool = False,
     ) -> None:
-        super().__init__()
         if isinstance(network, dict):
             network = _from_checkpoint(network, len(classes))
+        alike = torch.ones(len(classes))
+        if not isinstance(loss, SegmentationLoss):
+            loss = (
+                SegmentationLoss(alike, pixel_loss=loss) if loss else SegmentationLoss(alike, 2, 1)
+            )
+        super().__init__(network, classes, loss)
         is_pretrained = bool(getattr(network, "pretrained", False))
         self.lr, self.seed = lr, default_seed() if seed is None else seed
         self.encoder_lr = (ENCODER_LR if is_pretrained else 1) if encoder_lr is None else encoder_lr
@@ -113,49 +108,15 @@ class SegmentationModule(LightningModule):
 
         if levels and (encoder := parts.encoder_of(network)):
             parts.freeze(encoder, levels)
-        self.network = network.to(memory_format=torch.channels_last)
-        self.normalise = Normalise(parts.normalisation_of(network))
-        self.labels = LabelSet.named(classes)
-        alike = torch.ones(len(classes))
-        if not isinstance(loss, SegmentationLoss):
-            loss = (
-                SegmentationLoss(alike, pixel_loss=loss) if loss else SegmentationLoss(alike, 2, 1)
-            )
-        self.loss = loss
         self.make_optimiser, self.make_scheduler = optimizer or Muon, scheduler
-        self.confusion = ConfusionMatrix(len(classes))
-        self.mean_loss = MeanMetric(nan_strategy=math.inf)  # by default, it would skip a NaN
-        self.scores: dict[str, Any] = {}  # of the last validation or test
         self.input_size: InputSize | None = None
         self.data_reading: dict[str, Any] = {}
         self._probe_size = parts.PROBE
         self._frozen_norms: list[nn.Module] = []
-        self._slow_context: SlowContext | None = None
         self.settle_batches = settle_batches
         self.compiles, self.cuda_graphs = compile, cuda_graphs
         self._graphed: GraphedLosses | None = None
         self._shown_loss = OneStepLate()
-
-    def forward(self, image: Tensor) -> Tensor:
-        """Logits (N, classes, H, W), at the images' size."""
-        return F.interpolate(
-            self._output({"image": image}).logits, image.shape[2:], mode="bilinear"
-        )
-
-    def _output(self, batch: Batch, compiled: bool = False) -> Output:
-        image = _image_in(batch)
-        if image.dtype == torch.uint8:
-            image = self.normalise(image.permute(0, 2, 3, 1))
-        slow = self._slow_context
-        context = [slow(image, batch)] if slow and "views" in batch else []
-        with nullcontext() if compiled else quick_gradients(image.device):
-            output = as_output(_caller(compiled)(self.network, image, *context))
-        if output.logits.shape[1] != len(self.labels):
-            raise UserError(
-                f"The network gives {output.logits.shape[1]} logits for each pixel, and there are "
-                f"{len(self.labels)} classes. Build it with num_classes={len(self.labels)}."
-            )
-        return output
 
     def adopt(self, data: SegmentationDataModule) -> None:
         """Notes the colours, scale and reading of the data, which a saved model carries."""
@@ -218,7 +179,7 @@ class SegmentationModule(LightningModule):
             norm.training = bool(norm.weight.requires_grad)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        image, position = _image_in(batch), self.trainer.fit_loop.total_batch_idx
+        image, position = image_in(batch), self.trainer.fit_loop.total_batch_idx
         self.input_size = self.input_size or InputSize(*image.shape[2:])
         inputs = {key: batch[key] for key in TRAINED_ON if key in batch}
         step = torch.full((), position, device=image.device)
@@ -246,7 +207,7 @@ class SegmentationModule(LightningModule):
 
     def _losses(self, batch: Batch, step: Tensor) -> dict[str, Tensor]:
         output, teacher = self._output(batch, self.compiles), batch.get("teacher_probabilities")
-        return _caller(self.compiles)(self.loss, output, batch["mask"], step, teacher)
+        return caller(self.compiles)(self.loss, output, batch["mask"], step, teacher)
 
     def _may_replay(self) -> bool:
         if not self.cuda_graphs or self.device.type != "cuda" or self.trainer.world_size > 1:
@@ -254,66 +215,15 @@ class SegmentationModule(LightningModule):
         has_scaler = getattr(self.trainer.precision_plugin, "scaler", None)
         return not has_scaler and next(self.loss.parameters(), None) is None
 
-    def on_validation_epoch_start(self) -> None:
+    def on_validation_start(self) -> None:
         self._graphed = None  # validation needs its memory
-        release_freed_memory()
-        # A process may get no image, and must still have something to synchronise.
-        nothing = torch.zeros(0, dtype=torch.uint8)
-        self.confusion.reset()
-        self.confusion.update(nothing, nothing)
-        self.mean_loss.reset()
-        self.mean_loss.update(0, 0)
-        if self.trainer.world_size > 1 and torch.distributed.is_initialized():
-            # Unsynchronised BatchNorm drifts apart, and it is the first process's that is saved.
-            for buffer in self.network.buffers():
-                torch.distributed.broadcast(buffer, 0)
-
-    def validation_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
-        """Scores at the masks' own size, and returns the labels at that size."""
-        if not batch:
-            return None
-        image, mask = _image_in(batch), batch["mask"]
-        output = self._output(batch)
-        # As in training, the loss is at the network's scale: a large photo's logits would not fit.
-        target = shrink_target(mask, image.shape[2], image.shape[3], 0)
-        # One image at a time, so that it does not depend on how a device batches them.
-        pairs = zip(output.logits.split(1), target.split(1), strict=True)
-        losses = [self.loss(Output(logits), truth)["main_loss"] for logits, truth in pairs]
-        self.mean_loss.update(torch.stack(losses))
-        labels = _labels(output.logits, (mask.shape[1], mask.shape[2]))
-        self.confusion.update(labels, mask)
-        return labels
 
     def on_validation_epoch_end(self) -> None:
-        self._log_scores("val")
+        super().on_validation_epoch_end()
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             for config in self.trainer.lr_scheduler_configs:
                 if config.frequency == NEVER:
                     config.scheduler.step(self.scores[str(config.monitor).removeprefix("val/")])
-
-    def on_test_epoch_start(self) -> None:
-        self.on_validation_epoch_start()
-
-    def test_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
-        return self.validation_step(batch, batch_idx)
-
-    def on_test_epoch_end(self) -> None:
-        self._log_scores("test")
-
-    def _log_scores(self, split: str) -> None:
-        counts, loss = self.confusion.compute().cpu().numpy(), float(self.mean_loss.compute())
-        self.scores = summarise(counts, self.labels) | {"loss": loss}
-        values = {key: self.scores[key] for key in ("loss", "miou")}
-        values |= {f"iou/{name}": iou for name, iou in self.scores["iou"].items()}
-        for key, value in values.items():
-            if value is not None:
-                self.log(f"{split}/{key}", value, prog_bar=key == "miou", sync_dist=True)
-
-    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        """Class ids, uint8 (N, H, W), at the batch's `size` if it gives one."""
-        image = _image_in(batch)
-        height, width = map(int, batch.get("size", image.shape[2:]))
-        return _labels(self._output(batch).logits, (height, width))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["format_version"] = FORMAT_VERSION
@@ -358,12 +268,6 @@ class SegmentationModule(LightningModule):
             save_model(self.network, spec, Path(path))
 
 
-def _image_in(batch: Batch) -> Tensor:
-    if isinstance(batch, list | tuple):
-        raise UserError('Have the dataset give a dict: {"image": image, "mask": mask}.')
-    return batch["image"]
-
-
 def _from_checkpoint(architecture: dict[str, Any], num_classes: int) -> nn.Module:
     if not is_own(architecture):
         raise UserError(
@@ -371,18 +275,3 @@ def _from_checkpoint(architecture: dict[str, Any], num_classes: int) -> nn.Modul
             "import. Build it, and give it to load_from_checkpoint as network=."
         )
     return build_network(architecture, num_classes, trust_code=False)
-
-
-def _labels(logits: Tensor, size: Size) -> Tensor:
-    labels = [tensor_labels(one, size) for one in logits.permute(0, 2, 3, 1)]
-    return torch.stack(labels) if len(labels) > 1 else labels[0][None]
-
-
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
-
-
-@cache
-def _caller(compiled: bool) -> Callable[..., Any]:
-    """Compiling the call, not the network, leaves validation and copies as they are."""
-    return torch.compile(_call, dynamic=False) if compiled else _call
