@@ -15,7 +15,7 @@ pretrained: true # the backbone's weights: true for the hub's, false for random 
 init: null # an earlier run, or its weights, to fine-tune
 teacher: null # a run or an export, whose class probabilities are learnt beside the labels
 compile: false # train through torch.compile, which takes a minute or two to start
-cuda_graphs: null # replay each step as one graph; null is yes, unless callbacks or your code take part
+cuda_graphs: false # replay each step's kernels as one graph; the network must do the same at each step
 checkpoint_minutes: 5 # between checkpoints, besides the one at each validation
 sweep: null # the W&B group; by default, a hash of the command
 

@@ -38,13 +38,18 @@ class Case(NamedTuple):
     picture: Size
     pictures: int
     crop: Size
+    cuda_graphs: bool = False
     compile: bool = False
     warm_up: int = 40  # steps, in which the batches that were loaded ahead are used up
     steps: int = 120
 
 
 LARGE = Case((1024, 2048), 200, (512, 1024))
-CASES = [Case((360, 480), 200, (256, 256), steps=300), LARGE, LARGE._replace(compile=True)]
+SMALL = Case((360, 480), 200, (256, 256))
+CASES = [
+    *(SMALL, SMALL._replace(cuda_graphs=True, steps=300)),
+    *(LARGE, LARGE._replace(cuda_graphs=True), LARGE._replace(cuda_graphs=True, compile=True)),
+]
 TINY_CASES = [Case((48, 64), 10, (32, 32), warm_up=1, steps=2)]
 
 
@@ -98,8 +103,11 @@ def ours(case: Case, data: Path, out: Path) -> dict[str, float]:
         "data.size=[{},{}]".format(*case.picture),
         "recipe.crop=[{},{}]".format(*case.crop),
     ]
-    # Graphs are the default, but for the callback.
-    overrides += ["recipe.steps=10000", f"compile={case.compile}", "cuda_graphs=true"]
+    overrides += [
+        "recipe.steps=10000",
+        f"compile={case.compile}",
+        f"cuda_graphs={case.cuda_graphs}",
+    ]
     try:
         braidseg.train(*overrides, callbacks=[watch])
     except Timed:
@@ -140,10 +148,10 @@ def main(out: Path, is_tiny: bool) -> None:
                 with ThreadPoolExecutor() as pool:
                     list(pool.map(partial(write_scene, data, case.picture), range(case.pictures)))
                 plain[case.picture] = plain_step_ms(case, data)
-            row = {"crop": "{}x{}".format(*case.crop), "batch": BATCH, "compile": case.compile}
+            row = {"crop": "{}x{}".format(*case.crop), "batch": BATCH}
+            row |= {"cuda_graphs": case.cuda_graphs, "compile": case.compile}
             rows.append(row | ours(case, data, Path(scratch, "runs")))
             rows[-1] |= {"plain_ms": plain[case.picture]}
-            print(rows[-1], flush=True)
     table = pandas.DataFrame(rows).eval("times_plain = plain_ms / step_ms")
     table.round(3).to_csv(out, index=False)
     print(table.round(2).to_string(index=False))

@@ -19,7 +19,13 @@ NETWORKS = {"full": {"head_width": 32}, "braid_m": SMALL_STRANDS | {"pretrained"
 
 @pytest.mark.parametrize(("asked", "used"), [("auto", "16-mixed"), ("16-mixed", "16-mixed")])
 def test_it_learns_and_every_path_agrees_with_the_cpu(tmp_path, toy, asked, used):
-    words = ["model.head_width=32", *SHORT, f"trainer.precision={asked}", f"out={tmp_path}"]
+    words = [
+        "model.head_width=32",
+        *SHORT,
+        "cuda_graphs=true",
+        f"trainer.precision={asked}",
+        f"out={tmp_path}",
+    ]
     assert f"starting on {torch.cuda.get_device_name()}" in cli("train", *words).err
     (run,) = runs_in(tmp_path)
     assert info(run)["precision"].endswith(used)
@@ -120,7 +126,6 @@ def test_muon_takes_the_cpus_steps():
             other.grad = one.grad.cuda()
         for optimiser in optimisers:
             optimiser.step()
-    assert optimisers[1]._replays[0].is_replaying
     for one, other in zip(first, second, strict=True):
         assert (one - other.cpu()).norm() < 0.1 * one.norm()
 

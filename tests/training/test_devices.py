@@ -171,9 +171,11 @@ def test_a_gpu_without_kernels_is_named(gpu, tmp_path, capability, capsys):
     assert "sm_{}{}".format(*capability) in capsys.readouterr().err
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="needs a later torch")
 def test_apples_gpu_is_chosen_where_there_is_one(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
     assert choose_hardware(AUTO) == AUTO | {"accelerator": "mps", "precision": "32-true"}
 
 
@@ -182,6 +184,14 @@ def test_a_job_on_the_cpu_is_also_scored_and_timed_there(tmp_path, small, monkey
     monkeypatch.setattr("shutil.which", lambda name: name if name == "nvidia-smi" else None)
     said = cli("train", *small, *TINY, "trainer.accelerator=cpu", f"out={tmp_path}/runs").err
     assert "starting on " in said and " cores" in said and "FPS" in said
+
+
+@pytest.mark.slow
+def test_a_compiled_run_takes_the_steps_of_a_plain_one(tmp_path, small):
+    words = [*small, *TINY, "trainer.precision=32", f"out={tmp_path}/runs"]
+    plain, compiled = (braidseg.train(*words, f"compile={value}") for value in (False, True))
+    assert plain.path != compiled.path
+    np.testing.assert_allclose(compiled.history["loss"], plain.history["loss"], rtol=0.02)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="has a GPU")

@@ -1,4 +1,4 @@
-"""Merges a trained network's BatchNorms, gains and ReLUs into the layers beside them.
+"""Merges a trained network's BatchNorms and gains into the layers beside them.
 
 Neighbours are found by watching one forward pass, so it works however a network is written.
 """
@@ -18,38 +18,6 @@ from braidseg.scaling import Size
 NORMS = (nn.BatchNorm2d, PooledNorm)
 
 
-class FoldedConv(nn.Module):
-    """A convolution with its bias and, if `relu`, its ReLU: on a GPU, in one kernel."""
-
-    POLICY = "fused"
-
-    def __init__(self, conv: nn.Conv2d, relu: bool) -> None:
-        super().__init__()
-        self.conv, self.relu = conv, relu
-
-    def forward(self, x: Tensor) -> Tensor:
-        conv, policy = self.conv, self.POLICY
-        if (
-            torch.backends.cudnn.is_acceptable(x)
-            and not torch.version.hip
-            and x.dtype == conv.weight.dtype
-        ):
-            is_matrix = (
-                conv.kernel_size == conv.stride == (1, 1)
-                and conv.padding == (0, 0)
-                and conv.groups == 1
-            )
-            if is_matrix and ("mm" in policy or ("lin" in policy and not self.relu)):
-                rows = x.permute(0, 2, 3, 1)
-                multiply = torch._addmm_activation if self.relu else torch.addmm
-                y = multiply(conv.bias, rows.flatten(0, 2), conv.weight.flatten(1).T)
-                return y.unflatten(0, rows.shape[:3]).permute(0, 3, 1, 2)
-            if self.relu and ("all" in policy or ("fused" in policy and conv.groups == 1)):
-                geometry: Any = conv.stride, conv.padding, conv.dilation, conv.groups
-                return torch.cudnn_convolution_relu(x, conv.weight, conv.bias, *geometry)
-        return conv(x).relu_() if self.relu else conv(x)
-
-
 @torch.no_grad()
 def fold(network: nn.Module, size: Size) -> nn.Module:
     """In place. It computes what it did in `eval()`, and can no longer be trained."""
@@ -60,14 +28,14 @@ def fold(network: nn.Module, size: Size) -> nn.Module:
             _fold_before(after, *affine)
             new[layer] = nn.Identity()
     for layer, after in follower.items():
-        is_conv = _is_plain(layer)
-        if is_conv or (type(layer) is nn.Linear and _is_timms(after, "LayerScale")):
-            if after not in new and (affine := _affine(after)):
-                _fold_after(layer, *affine)
-                new[after], after = nn.Identity(), follower.get(after, after)
-            if is_conv and layer.bias is not None:
-                new[layer] = FoldedConv(layer, has_relu := type(after) is nn.ReLU)
-                new |= {after: nn.Identity()} if has_relu else {}
+        is_linear = type(layer) is nn.Linear and _is_timms(after, "LayerScale")
+        if (
+            (type(layer) is nn.Conv2d or is_linear)
+            and after not in new
+            and (affine := _affine(after))
+        ):
+            _fold_after(layer, *affine)
+            new[after] = nn.Identity()
     if type(network) is TwoStrands and (affine := _affine(norm := network.blend[0])):
         # Only rearranging and interpolating lie between the two.
         _fold_after(network.projection[-1], *(v.repeat_interleave(PARTS**2) for v in affine))
@@ -90,14 +58,9 @@ def _apart(layer: Any) -> nn.Module:
     return nn.Sequential(norm, layer.act)
 
 
-def _is_plain(layer: Any) -> bool:
+def _is_pointwise(layer: nn.Module) -> bool:
     is_conv = type(layer) is nn.Conv2d
-    return is_conv and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
-
-
-def _is_pointwise(layer: Any) -> bool:
-    is_single = _is_plain(layer) and layer.kernel_size == (1, 1)
-    return is_single and layer.groups == 1 and not any(layer.padding)
+    return is_conv and (layer.kernel_size, layer.padding, layer.groups) == ((1, 1), (0, 0), 1)
 
 
 def _affine(layer: Any) -> tuple[Tensor, Tensor] | None:

@@ -21,7 +21,7 @@ from braidseg.models.build import build_network, is_pretrained, without_pretrain
 from braidseg.models.layers import Output, as_output, cells
 from braidseg.models.weights import start_from
 from braidseg.runs.config import Job, Recipe
-from braidseg.targets import TARGET, built, call, is_own, prepared
+from braidseg.targets import TARGET, built, call, prepared
 from braidseg.training.losses import PixelLoss, SegmentationLoss, class_weights
 from braidseg.training.module import SegmentationModule
 from braidseg.training.optimisers import OPTIMISERS
@@ -104,15 +104,8 @@ def build_module(job: Job, dataset: Dataset, network: nn.Module) -> Segmentation
         settle_batches=recipe.settle_batches,
         seed=job.seed,
         compile=job.compile,
-        cuda_graphs=_is_stock(job) if job.cuda_graphs is None else job.cuda_graphs,
+        cuda_graphs=job.cuda_graphs,
     )
-
-
-def _is_stock(job: Job) -> bool:
-    """Other code may change what a step does, and a replayed step would not notice."""
-    has_callbacks = any(job.callbacks.values()) or job.given_callbacks
-    is_watched = has_callbacks or job.trainer.get("detect_anomaly")
-    return is_own([job.model, job.recipe.loss]) and not is_watched
 
 
 def _optimiser(make: partial[Any], groups: list[dict[str, Any]]) -> torch.optim.Optimizer:

@@ -108,7 +108,7 @@ class Job(Settings):
     given_callbacks: tuple[Any, ...] = Field(default=(), exclude=True)  # objects, from Python
     logger: Logger
     compile: bool = False
-    cuda_graphs: bool | None = None
+    cuda_graphs: bool = False
     checkpoint_minutes: NonNegativeFloat
     sweep: str | None
 

@@ -65,7 +65,7 @@ class SegmentationModule(ScoringModule):
         seed: For dropout. By default that of `seed_everything`, or 0.
         compile: Trains through `torch.compile`, which takes a minute or two to start.
         cuda_graphs: On one CUDA GPU and without a loss scaler, replays a step's kernels as one
-            graph, which is several times as quick for small batches. A replay runs no Python, so
+            graph, which spares the time of launching them. A replay runs no Python, so
             the network and the loss must do the same at each step of an epoch.
     """
 

@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from braidseg.inference.hardware import has_bf16
-from braidseg.inference.replay import Replay
 
 BLOCK = 128
 MOST_ELONGATED = 128
@@ -37,24 +35,18 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
         with torch.enable_grad():
             loss = closure() if closure else None
-        for number, group in enumerate(self.param_groups):
+        for group in self.param_groups:
             matrices, others = list[Tensor](), list[Tensor]()
             for parameter in (p for p in group["params"] if p.grad is not None):
                 is_matrix = not group.get("use_fallback") and _suits(parameter)
                 (matrices if is_matrix else others).append(parameter)
             if matrices:
-                self._orthogonal_step(matrices, group, self._replays[number])
+                self._orthogonal_step(matrices, group)
             if others:
                 self._adamw_step(others, group)
         return loss
 
-    @cached_property
-    def _replays(self) -> dict[int, Replay]:
-        return defaultdict(Replay)
-
-    def _orthogonal_step(
-        self, parameters: list[Any], group: dict[str, Any], replay: Replay
-    ) -> None:
+    def _orthogonal_step(self, parameters: list[Any], group: dict[str, Any]) -> None:
         for parameter in parameters:
             if "momentum_buffer" not in self.state[parameter]:
                 self.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
@@ -68,7 +60,7 @@ class Muon(torch.optim.Optimizer):
                 (direction,) = _orthogonalised([update])
                 parameter.add_(direction, alpha=-group["lr"] * _scale(update))
         else:
-            torch._foreach_add_(parameters, replay(_directions, [*updates]), alpha=-group["lr"])
+            torch._foreach_add_(parameters, _directions([*updates]), alpha=-group["lr"])
 
     def _adamw_step(self, parameters: list[Any], group: dict[str, Any]) -> None:
         from timm.optim.nadamw import nadamw
