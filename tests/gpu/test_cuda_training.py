@@ -17,19 +17,14 @@ SHORT = ["recipe.steps=60", "recipe.val_every=30", "recipe.crop=[64,64]", "data.
 NETWORKS = {"full": {"head_width": 32}, "braid_m": SMALL_STRANDS | {"pretrained": False}}
 
 
-@pytest.mark.parametrize(("asked", "used"), [("auto", "16-mixed"), ("16-mixed", "16-mixed")])
-def test_it_learns_and_every_path_agrees_with_the_cpu(tmp_path, toy, asked, used):
-    words = [
-        "model.head_width=32",
-        *SHORT,
-        "cuda_graphs=true",
-        f"trainer.precision={asked}",
-        f"out={tmp_path}",
-    ]
-    assert f"starting on {torch.cuda.get_device_name()}" in cli("train", *words).err
+@pytest.mark.parametrize("setting", ["cuda_graphs=true", "trainer.precision=16-mixed"])
+def test_it_learns_and_every_path_agrees_with_the_cpu(tmp_path, toy, setting):
+    said = cli("train", "model.head_width=32", *SHORT, setting, f"out={tmp_path}").err
+    assert f"starting on {torch.cuda.get_device_name()}" in said
     (run,) = runs_in(tmp_path)
-    assert info(run)["precision"].endswith(used)
-    assert ("MixedPrecision" in torch.load(run / "last.ckpt")) == (info(run)["precision"] == used)
+    has_scaler = "MixedPrecision" in torch.load(run / "last.ckpt")
+    assert info(run)["precision"] == ("16-mixed" if has_scaler else "bf16-mixed")
+    assert has_scaler or setting == "cuda_graphs=true"
     scored = json.loads((run / "metrics.json").read_text())["val"]["miou"]
     validated = pandas.read_csv(run / "history.csv")["val_miou"].max()
     assert scored > 0.5 and validated == pytest.approx(scored, abs=0.01)

@@ -28,12 +28,8 @@ def fold(network: nn.Module, size: Size) -> nn.Module:
             _fold_before(after, *affine)
             new[layer] = nn.Identity()
     for layer, after in follower.items():
-        is_linear = type(layer) is nn.Linear and _is_timms(after, "LayerScale")
-        if (
-            (type(layer) is nn.Conv2d or is_linear)
-            and after not in new
-            and (affine := _affine(after))
-        ):
+        kind = nn.Linear if _is_timms(after, "LayerScale") else nn.Conv2d
+        if type(layer) is kind and after not in new and (affine := _affine(after)):
             _fold_after(layer, *affine)
             new[after] = nn.Identity()
     if type(network) is TwoStrands and (affine := _affine(norm := network.blend[0])):

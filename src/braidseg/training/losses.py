@@ -85,7 +85,7 @@ class SegmentationLoss(nn.Module):
             if teacher_probabilities is not None:
                 parts["teacher_loss"] = self._distilled(output.logits, teacher_probabilities)
                 total = total + parts["teacher_loss"]
-        return {"loss": total} | {name: part.detach() for name, part in parts.items()}
+        return {"loss": total} | parts
 
     def _distilled(self, logits: Tensor, teacher: Tensor) -> Tensor:
         """Divergence from the teacher's softened probabilities (Hinton et al., 2015).
