@@ -104,6 +104,7 @@ def test_a_table_for_a_paper(fake, tmp_path):
     assert second.startswith("baseline & 3 & 51.0") and r"\textbf{90.0 $\pm$ 0.0}" in second
     assert third.startswith(r"Thin \& light") and "worse" in second
     assert "\\caption{Results on toy, val split (24 images).}\n\\label{tab:results}" in latex
+    assert "would halve" not in latex and "would be detected" in latex
     for figure in (tmp_path / "report/figures").glob("*.pdf"):
         contents = figure.read_bytes()
         assert b"/FontFile2" in contents and b"/Type3" not in contents
@@ -123,7 +124,7 @@ def test_timings_that_disagree_are_marked_and_none_is_called_the_best(fake, tmp_
     assert [row["FPS"] for row in rows(study).values()] == ["60.0 ± 0.0", "60.0 ± 28.3†"]
     table = tables.summary(study)
     assert "FPS" not in {table.header[column] for _, column in tables.best_cells(table)}
-    assert tables.notes(study)[-1].startswith("†")
+    assert "† These timings disagree." in tables.notes(study)
 
 
 def test_charts_name_their_points_and_count_their_bins(fake, toy_run):
@@ -173,7 +174,9 @@ def test_names_stay_text(nasty_report):
 
 def test_latex_compiles_the_tables(nasty_report, tmp_path):
     latex = shutil.which("pdflatex") or pytest.skip("needs pdflatex on PATH")
-    shutil.copy(nasty_report / "table.tex", tmp_path)
+    (run, _) = runs_in(nasty_report.parent / "runs")
+    name = "Ours (λ ≥ 0.5, Δ), with a name that is far too long for one line"
+    cli("report", run.parent, "--out", tmp_path, "--rename", f"{run.name}={name}")
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}"
         r"\begin{document}\input{table}\end{document}"

@@ -50,6 +50,11 @@ def test_a_noisy_row_neither_borrows_precision_nor_lends_noise():
     assert (noisy.method, noisy.verdict) == ("noisy", "not distinguishable")
 
 
+def test_copies_of_a_row_narrow_no_interval():
+    (alone,) = against_first(*CAMVID[:2])
+    assert against_first(*CAMVID[:2], CAMVID[0], CAMVID[0])[0].margin > alone.margin
+
+
 def test_a_plain_gap_shows_with_two_seeds():
     others = [[0.655, 0.662], [0.64, 0.655], [0.648, 0.652], [0.66, 0.668]]
     assert against_first([0.644, 0.656], *others, [0.446, 0.382])[-1].verdict == "worse"

@@ -1,6 +1,7 @@
 """The docs' commands and code as printed, but with short schedules and no download."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -116,10 +117,13 @@ def test_the_readme_beside_other_runs(follow, tmp_path):
         return ["recipe.steps=2", *(camvid if "data=camvid" in words else [])]
 
     done = follow("README.md", shorten)
-    assert [name for name, _ in done] == ["train", "live", "predict", "train", "report"]
+    assert [name for name, _ in done] == ["train", "report", "train", "live", "predict"]
     assert newest_of(tmp_path) in dict(done)["predict"].err
     assert (tmp_path / "segmented/overlays/clip.mp4").exists()
     assert "aspp_resnet" in (tmp_path / "report/table.md").read_text()
+    (code,) = [code for language, code, _ in code_blocks("README.md") if language == "python"]
+    exec("import braidseg, pytorch_lightning\n" + code.replace("500", "2"), names := {})
+    assert names["module"].global_step == 2
 
     (scoring,) = [code for _, code, _ in code_blocks("docs/studies.md") if "--save" in code]
     for run in sorted(tmp_path.glob("runs/*-camvid-*"))[1:]:
@@ -182,6 +186,11 @@ def test_notebooks_use_documented_names_and_those_exist():
         text = path.read_text()
         assert set(re.findall(modules + r"\(", text)) <= documented, path
         assert set(re.findall(r"(?:from|import) (braidseg\.[\w.]+)", text)) == {"braidseg.analysis"}
+
+
+def test_the_readmes_table_is_that_of_the_committed_results():
+    table = runpy.run_path(REPOSITORY / "experiments/braid-accuracy/chart.py")["table"]()
+    assert table in (REPOSITORY / "README.md").read_text()
 
 
 def anchors_of(path):

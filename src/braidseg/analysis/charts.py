@@ -67,8 +67,13 @@ def _points(values: Sequence[float | None]) -> np.ndarray:
     return 100 * np.array(values, float)
 
 
+def _height_of_rows(groups: list[Group]) -> float:
+    lines = max((len(plain(group.label, 34).splitlines()) for group in groups), default=1)
+    return len(groups) * max(0.42, 0.17 * lines)
+
+
 def seeds_chart(study: Study) -> Figure:
-    figure, ((left, right),) = new_figure(1, 2, (9, 1 + 0.42 * len(study.groups)))
+    figure, ((left, right),) = new_figure(1, 2, (9, 1 + _height_of_rows(study.groups)))
     for row, group in enumerate(study.groups):
         colour, gap = _colour(study, group), group.difference
         left.plot(_points(group.mious), [row] * len(group.runs), "o", color=colour, alpha=0.8)
@@ -96,7 +101,7 @@ def gain_chart(study: Study) -> Figure:
             for group in groups
         ]
     ).reshape(len(groups), len(study.classes))
-    size = max(7, min(16, 3.5 + 0.5 * len(study.classes))), 1.5 + 0.42 * len(groups)
+    size = max(7, min(16, 3.5 + 0.5 * len(study.classes))), 1.5 + _height_of_rows(groups)
     figure, ((axes,),) = new_figure(1, 1, size)
     reach = max(1, np.abs(np.nan_to_num(gains)).max(initial=0))
     _heat_map(axes, gains, "RdBu", -reach, reach, "{:+z.1f}")
@@ -107,7 +112,8 @@ def gain_chart(study: Study) -> Figure:
 def speed_chart(study: Study) -> Figure:
     """One panel for each way of timing: speeds from different machines share no axis."""
     setups = timing_setups(study)
-    figure, panels = new_figure(len(setups), 1, (8, 1 + 3.2 * len(setups)))
+    height = max(3.2, _height_of_rows(study.groups))  # so that every name finds room
+    figure, panels = new_figure(len(setups), 1, (8, 1 + height * len(setups)))
     for (axes,), setup in zip(panels, setups, strict=True):
         points = {}
         for group in (group for group in study.groups if group.speed.get("how") == setup):
@@ -157,11 +163,14 @@ def name_points(axes: Axes, points: dict[str, tuple[float, float, Any]]) -> None
                 "relpos": (side < 0, 0.5),
             },
         )
-        for rise in sorted(range(-96, 97, 8), key=lambda rise: abs(rise - 7)):
+        for rise in sorted(range(-400, 401, 8), key=lambda rise: abs(rise - 7)):
             text.set_position((8 * side, rise))
             text.get_window_extent()  # which places it
-            if not (box := Text.get_window_extent(text).padded(2)).count_overlaps(taken):
+            box = Text.get_window_extent(text).padded(2)
+            if frame.y0 < box.y0 < box.y1 < frame.y1 and not box.count_overlaps(taken):
                 break
+        else:
+            text.set_position((8 * side, 0))
         taken.append(box)
 
 

@@ -134,7 +134,10 @@ def compare(
     for study in comparison.studies:
         for alike in grouped(study.groups, lambda group: group.label):
             if alike[1:]:
-                raise UserError(f"--rename gives two rows the name {alike[0].label}.")
+                raise UserError(
+                    f"--rename gives two rows the name {alike[0].label}. Rename each by the whole "
+                    "label that the report gives it."
+                )
         _judge(study, [group for group in study.groups if group in chosen])
     return comparison
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable
 from statistics import stdev
 from typing import Any
@@ -11,6 +12,7 @@ from braidseg.analysis import tables
 from braidseg.analysis.comparison import Comparison, Group, Study
 from braidseg.files import spreadsheet_text
 
+LONG = 40  # characters
 LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -20,6 +22,9 @@ LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    **{
+        sign: rf"$\{name}$" for sign, name in zip("≥≤≈→", ("ge", "le", "approx", "to"), strict=True)
+    },
     "†": r"$^\dagger$",
     "[": "{[}",  # after a line break, a bare bracket or star would be its argument
     "]": "{]}",
@@ -105,8 +110,22 @@ def to_markdown(comparison: Comparison) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def _greek(character: str) -> str:
+    """pdflatex knows these only in mathematics, and only those that no Latin letter looks like."""
+    name = unicodedata.name(character, "").replace("LAMDA", "LAMBDA")
+    if small := re.fullmatch(r"GREEK SMALL LETTER (?!OMICRON)(\w+)", name):
+        return f"$\\{small[1].lower()}$"
+    return f"$\\{name.split()[-1].title()}$" if character in "ΓΔΘΛΞΠΣΦΨΩ" else character
+
+
+def _latex_cell(text: str) -> str:
+    """One long label would shrink the whole table."""
+    escaped = _latex_text(text)
+    return rf"\parbox[t]{{18em}}{{\raggedright {escaped}\strut}}" if len(text) > LONG else escaped
+
+
 def _latex_text(text: str) -> str:
-    escaped = "".join(LATEX.get(character, character) for character in text)
+    escaped = "".join(LATEX.get(character) or _greek(character) for character in text)
     return re.sub(r"(?<![\w-])-(?=\d)", "$-$", escaped)
 
 
@@ -114,17 +133,16 @@ def to_latex(comparison: Comparison) -> str:
     lines = [r"% Needs \usepackage{booktabs,graphicx}"]
     for number, study in enumerate(comparison.studies, 1):
         suffix = f"-{number}" if number > 1 else ""
+        notes = [note for note in tables.notes(study) if not isinstance(note, tables.Advice)]
         caption = f"Results on {study.title}."
-        lines += _latex_table(
-            tables.summary(study), caption, f"results{suffix}", tables.notes(study)
-        )
+        lines += _latex_table(tables.summary(study), caption, f"results{suffix}", notes)
         caption = f"IoU by class on {study.title}."
         lines += _latex_table(tables.per_class(study), caption, f"per-class{suffix}", [])
     return "\n".join(lines) + "\n"
 
 
 def _latex_table(table: tables.Table, caption: str, label: str, notes: list[str]) -> list[str]:
-    header, *rows = (" & ".join(row) + r" \\" for row in _cells(table, _latex_text, r"\textbf{%s}"))
+    header, *rows = (" & ".join(row) + r" \\" for row in _cells(table, _latex_cell, r"\textbf{%s}"))
     beneath = (
         rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {_latex_text(' '.join(notes))}}}"
     )

@@ -46,9 +46,8 @@ def label(groups: list[Group], others: list[str]) -> None:
     codes = list(dict.fromkeys(group.settings["code"] for group in oldest_first))
     for group in groups:
         settings, details = group.settings, []
-        if backbone := settings.get("model.backbone"):
-            is_random = settings.get("model.pretrained") is False and "init" not in settings
-            details.append(f"{backbone}, random start" if is_random else backbone)
+        if (backbone := _backbone(group)) and not shared_backbone(groups):
+            details.append(backbone)
         for key in dict.fromkeys([*keys[group], *group.runs[0].info.get("changed_in_model", [])]):
             if key == "code":
                 details.append(f"training code {codes.index(settings[key]) + 1}")
@@ -60,6 +59,18 @@ def label(groups: list[Group], others: list[str]) -> None:
     for twins in grouped(oldest_first, lambda group: group.label):
         for number, group in enumerate(twins if len(twins) > 1 else [], 1):
             group.label += f", version {number}"
+
+
+def _backbone(group: Group) -> str | None:
+    name, settings = group.settings.get("model.backbone"), group.settings
+    is_random = settings.get("model.pretrained") is False and "init" not in settings
+    return f"{name}, random start" if name and is_random else name
+
+
+def shared_backbone(groups: list[Group]) -> str | None:
+    """One that several rows all have is named once, beneath the table."""
+    first, *others = map(_backbone, groups)
+    return first if set(others) == {first} else None
 
 
 def _is_code(key: str) -> bool:

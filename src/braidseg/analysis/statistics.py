@@ -97,7 +97,10 @@ class _Block:
             for place, row in enumerate(rows)
             if row.keys() == seeds
         }
-        self.own_freedom, self.pool = len(seeds) - 1, set(self.scores)
+        # A change that does nothing gives a copy of a row, which says nothing new of the spread.
+        firsts: dict[bytes, int] = {}
+        self.original = {p: firsts.setdefault(row.tobytes(), p) for p, row in self.scores.items()}
+        self.own_freedom, self.pool = len(seeds) - 1, set(firsts.values())
         chances = self._chances()
         while chances and min(chances.values()) < OUTLYING:
             self.pool.remove(min(chances, key=chances.__getitem__))
@@ -124,9 +127,11 @@ class _Block:
         return float(np.square(left).sum()) / freedom, freedom
 
     def judge(self, gap: Difference, row: int, reference: int) -> Difference:
+        if len(self.pool) == 1:
+            return _welch(gap, [*self.scores[row]], [*self.scores[reference]])
         pooled, freedom = self._pooled(self.pool)
         variance, method = 2 * pooled, "pooled"
-        if not {row, reference} <= self.quiet:
+        if not {self.original[row], self.original[reference]} <= self.quiet:
             variance, method = max(variance, self._variance(row, {reference})), "noisy"
             freedom = min(freedom, self.own_freedom + BORROWED)
         if variance < NO_SPREAD:  # the rows moved in step, which no real training does

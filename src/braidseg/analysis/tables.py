@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 from braidseg.analysis.comparison import Group, Study
+from braidseg.analysis.naming import shared_backbone
 
 UNSTEADY = 1.25  # the fastest of a row's timings over the slowest, past which they disagree
 RANKED = ("mIoU", "Boundary mIoU", "FPS")
@@ -74,9 +75,9 @@ def best_cells(table: Table) -> set[tuple[int, int]]:
             }
             if not re.search("[†(]", "".join(cells.values())):
                 values = {place: float(cell.split()[0]) for place, cell in cells.items()}
-                best |= {
-                    (p, column) for p, value in values.items() if value == max(values.values())
-                }
+                highest = max(values.values(), default=0)
+                if len(winners := [p for p in values if values[p] == highest]) < len(values):
+                    best |= {(place, column) for place in winners}
     return best
 
 
@@ -85,6 +86,10 @@ def per_class(study: Study) -> Table:
         [g.label, *(percent(g.mean("iou", name)) for name in study.classes)] for g in study.groups
     ]
     return Table(["IoU", *study.classes], rows)
+
+
+class Advice(str):
+    """A note for whoever runs the study, which has no place in their paper."""
 
 
 def notes(study: Study) -> list[str]:
@@ -104,8 +109,10 @@ def notes(study: Study) -> list[str]:
             f"Every row: recipe {settings['recipe']}, {settings['recipe.steps']} steps of "
             f"{settings['recipe.batch_size']} images, {precision}."
         )
+    if backbone := shared_backbone(groups):
+        lines.append(f"Every row's backbone: {backbone}.")
     if study.split == "val":
-        lines.append("Checkpoints were chosen on val, so publish test scores.")
+        lines += ["Checkpoints were chosen on val.", Advice("So publish test scores.")]
     if any(len(group.runs) > 1 for group in groups):
         lines.append("mIoU is the mean ± the standard deviation over seeds.")
     lines += _about_intervals(groups)
@@ -118,7 +125,10 @@ def notes(study: Study) -> list[str]:
     if any(group.speed.get("each_fps", [])[1:] for group in groups):
         lines.append("FPS is the median ± the standard deviation over the seeds' timings.")
     if any(map(is_unsteady, groups)):
-        lines.append("† These timings disagree. Repeat them when idle: braidseg benchmark RUNS")
+        lines += [
+            "† These timings disagree.",
+            Advice("On an idle machine: braidseg benchmark RUNS"),
+        ]
     return lines
 
 
@@ -131,22 +141,27 @@ def _about_intervals(groups: list[Group]) -> list[str]:
             + f" They hold together over the {len(gaps)} comparisons." * (len(gaps) > 1)
         )
         wordings = {
-            "pooled": "Seed by seed, with the spread that the rows share (Dunnett)",
-            "noisy": "Seed by seed, with the row's own spread, as it or its reference is noisier",
-            "welch": "Not seed by seed (Welch)",
+            "pooled": "seed by seed, with the spread that the rows share (Dunnett)",
+            "noisy": "seed by seed, with their own spread, as they or their reference are noisier",
+            "welch": "without pairing their seeds (Welch)",
         }
-        for method, wording in wordings.items():
-            if rows := [label for label, gap in known.items() if gap.method == method]:
-                lines.append(
-                    f"{wording}: {'every row' if len(rows) == len(gaps) else '; '.join(rows)}."
-                )
+        rows = {
+            method: [n for n, gap in known.items() if gap.method == method] for method in wordings
+        }
+        usual = max(rows, key=lambda method: len(rows[method]))
+        lines.append(f"Rows are compared {wordings[usual]}.")
+        for method in (method for method in rows if rows[method] and method != usual):
+            lines.append(f"But these are compared {wordings[method]}: {'; '.join(rows[method])}.")
+        if rows["welch"]:
+            lines.append(Advice("For narrower intervals, give every row the same seeds."))
         typical = sorted(known.values(), key=lambda gap: gap.detectable)[(len(known) - 1) // 2]
         lines.append(
             f"For a typical row, a true gain of {percent(min(1, typical.detectable))} points would "
-            f"be detected four times in five. {typical.seeds_to_halve} seeds would halve that."
+            "be detected four times in five."
         )
+        lines.append(Advice(f"{typical.seeds_to_halve} seeds for every row would halve that."))
     if len(known) < len(gaps):
-        lines.append(
-            "With one seed, or no spread, we cannot tell a gain from luck: add seed=0,1,2."
-        )
+        lines.append("With one seed, or no spread, we cannot tell a gain from luck.")
+    if any(gap.seeds == 1 for gap in gaps.values()):
+        lines.append(Advice("To tell, add seed=0,1,2."))
     return lines
