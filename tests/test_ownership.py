@@ -221,7 +221,8 @@ def test_a_report_removes_only_its_own_untouched_leftovers(report, tmp_path):
         "figures/mine.pdf",
     ]
     assert not (report / "figures/predictions.jpg").exists() and holds_results(report)
-    assert "changed since" in refusal("report", RUN, "--out", report)
+    (report / "figures/errors.png").write_text("mine")
+    assert "errors.png" in refusal("report", RUN, "--out", report)
 
 
 def test_a_full_disk_leaves_the_last_report_whole(report, monkeypatch):

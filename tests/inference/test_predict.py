@@ -98,7 +98,7 @@ def test_unreadable_files_are_reported_and_the_rest_done(tmp_path, predict):
 
 
 @pytest.mark.parametrize(
-    "step", ["predict.read_raster", "segmenter.Segmenter.logits", "predict.overlay"]
+    "step", ["predict.read_raster", "segmenter.Segmenter.scale", "predict.overlay"]
 )
 def test_any_failure_costs_one_input_and_one_line(tmp_path, predict, monkeypatch, step):
     target = f"braidseg.inference.{step}"
@@ -149,8 +149,9 @@ def test_photos_of_many_shapes_share_one_compiled_network(tmp_path, toy_export, 
     cli("predict", toy_export, tmp_path / "in", clip, "--out", tmp_path / "out")
     assert compiled == [False, True, False]  # the first shape, any shape, the video's
     for path in photos[1::2]:
-        alone = braidseg.load(toy_export)(np.array(Image.open(path)))
-        assert (masks(tmp_path)[path.name] == alone).mean() > 0.999
+        segmenter = braidseg.load(toy_export)
+        least = 0.999 if segmenter.backend.precision == "float32" else 0.995  # bf16 moves near ties
+        assert (masks(tmp_path)[path.name] == segmenter(np.array(Image.open(path)))).mean() > least
 
 
 def make_video(path, times, size=(48, 64), sound=None, rate=30):

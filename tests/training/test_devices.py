@@ -53,7 +53,8 @@ class Watch(Callback):
 def test_a_step_neither_waits_for_its_device_nor_leaves_it(toy, monkeypatch, name):
     monkeypatch.setattr("braidseg.training.late.OneStepLate.add", lambda *_: [])
     monkeypatch.setattr("pytorch_lightning.loops.fit_loop.has_len_all_ranks", lambda *_: True)
-    monkeypatch.setattr(Trainer, "_teardown", lambda _: None)
+    # The rest of it would fetch the weights.
+    monkeypatch.setattr(Trainer, "_teardown", lambda self: self._signal_connector.teardown())
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # meta has none
     data = braidseg.SegmentationDataModule(toy, 2, crop=(64, 64), workers=0)
     network = braidseg.create_model(name, 7, pretrained=False, **SMALLER.get(name, {}))
