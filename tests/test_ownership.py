@@ -213,16 +213,15 @@ def test_a_report_leaves_a_papers_figure_alone(out):
 
 def test_a_report_removes_only_its_own_untouched_leftovers(report, tmp_path):
     run = shutil.copytree(RUN, tmp_path / "run", ignore=shutil.ignore_patterns("samples"))
-    for name in ("errors.jpg", "mine.pdf"):
+    for name in ("errors.png", "mine.pdf"):
         (report / "figures" / name).write_text("mine")
     cli("report", run, "--out", report)
     assert [name for name, data in contents(report).items() if data == b"mine"] == [
-        "figures/errors.jpg",
+        "figures/errors.png",
         "figures/mine.pdf",
     ]
-    assert not (report / "figures/predictions.jpg").exists() and holds_results(report)
-    (report / "figures/errors.png").write_text("mine")
-    assert "errors.png" in refusal("report", RUN, "--out", report)
+    assert not (report / "figures/predictions.png").exists() and holds_results(report)
+    assert "changed since" in refusal("report", RUN, "--out", report)
 
 
 def test_a_full_disk_leaves_the_last_report_whole(report, monkeypatch):

@@ -40,8 +40,8 @@ class VideoWriter:
             rgb, 0, rgb.shape[0] % 2, 0, rgb.shape[1] % 2, cv2.BORDER_REPLICATE
         )
         if not self.started:
-            self.video.height, self.video.width = even.shape[:2]
             codec = self.video.codec_context
+            codec.height, codec.width = even.shape[:2]
             codec.framerate, codec.sample_aspect_ratio = 1 / timing.duration, timing.pixel_shape
             # Untagged, players would take HD video for BT.709, and shift its colours.
             codec.colorspace, codec.color_range = 6, 1
