@@ -213,7 +213,12 @@ def test_live_serves_its_site_alone_and_only_to_this_machine(toy_export, scene, 
     monkeypatch.setenv("BROWSER", "true")
     command = [sys.executable, "-m", "braidseg", "live", toy_export]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, cwd=toy_export.parent
+        command,
+        stdout=subprocess.PIPE,
+        text=True,
+        cwd=toy_export.parent,
+        # A shell's background job ignores Ctrl-C, and so would its children.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as live:
         try:
             address = live.stdout.readline().strip()
