@@ -15,8 +15,9 @@ from PIL import Image
 from support import TINY, cli, make_cityscapes, photo, python, refusal, save, train, write_clip
 
 from braidseg import UserError
+from braidseg.ledger import LEDGER
 from braidseg.media.overlay import blend
-from braidseg.ownership import LEDGER, OutputFile, OutputFolder, holds_results
+from braidseg.ownership import OutputFile, OutputFolder, holds_results
 
 STORED = Path(__file__).parent / "format-1"
 MODEL, RUN = STORED / "model.onnx", STORED / "run"

@@ -2,37 +2,26 @@
 
 A ledger in the folder has each file's hash, and its source: what it is a result of. A file is
 entered before it is renamed into place, so no kill leaves one that the ledger does not know.
-The ledger is SQLite, whose write lock makes commands that share a folder take turns.
 """
 
 import os
 import secrets
-import sqlite3
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from filelock import FileLock, Timeout
 
 from braidseg.errors import UserError, first_line
 from braidseg.files import PARTIAL, file_hash, flush_to_disk
+from braidseg.ledger import LEDGER, Ledger
 
-LEDGER, LEDGER_VERSION = ".braidseg-outputs", 1
-# What version 0.1 kept instead.
+# What version 0.1 kept instead of a ledger.
 OLD_PREDICT_LEDGER, OLD_REPORT_LEDGER = ".braidseg-predictions", ".braidseg-report"
 LONE_FILE = "file"  # the source of whatever OutputFile writes
-WAIT_SECONDS = 600
-# Names are stored as bytes, since a file's name need not be valid text.
-SCHEMA = """
-PRAGMA synchronous = OFF;
-CREATE TABLE IF NOT EXISTS files (name, hash, source, PRIMARY KEY (name, hash));
-CREATE TABLE IF NOT EXISTS claims (name, source, writer, PRIMARY KEY (name, writer));
-CREATE TABLE IF NOT EXISTS workplaces (writer, folder, PRIMARY KEY (writer, folder));
-"""
 
 
 class Entry(NamedTuple):
@@ -53,8 +42,8 @@ class OutputFolder:
         self._writer, self._serial = f"w{secrets.token_hex(6)}", count()
         self._alive = self._lock_of(self._writer)
         self._workplaces: set[Path] = set()
-        self._turn = threading.RLock()
-        self._connection: sqlite3.Connection | None = None
+        self._ledger = Ledger(path, self.refusal)
+        self._sql, self._transaction = self._ledger.sql, self._ledger.transaction
 
     def __enter__(self) -> Self:
         return self
@@ -64,8 +53,7 @@ class OutputFolder:
             self._alive.release()
             with suppress(UserError, OSError), self._transaction():  # else the next command will
                 self._clear_up()
-        if self._connection:
-            self._connection.close()
+        self._ledger.close()
 
     def entry(self, name: str) -> Entry | None:
         """None if there is no such file, or braidseg never wrote one of that name."""
@@ -86,7 +74,7 @@ class OutputFolder:
     def check(self, names: Iterable[str], source: str) -> None:
         """Refuses unless each name is unused, or holds an untouched result of `source`."""
         for name in names:
-            with self._turn:
+            with self._ledger.turn:
                 if not os.path.lexists(self.path / name):
                     continue
                 entry = self.entry(name)
@@ -243,40 +231,6 @@ class OutputFolder:
             self._sql("DELETE FROM claims WHERE writer = ?", writer)
             self._sql("DELETE FROM workplaces WHERE writer = ?", writer)
             Path(lock.lock_file).unlink(missing_ok=True)
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with self._turn:
-            if self._connection is None:
-                self.path.mkdir(parents=True, exist_ok=True)
-            with self._ledger() as connection, connection:
-                connection.execute("BEGIN IMMEDIATE")
-                yield
-
-    def _sql(self, statement: str, *values: str | bytes) -> list[Any]:
-        if self._connection is None and not (self.path / LEDGER).exists():
-            return []
-        with self._turn, self._ledger() as connection:
-            return connection.execute(statement, values).fetchall()
-
-    @contextmanager
-    def _ledger(self) -> Iterator[sqlite3.Connection]:
-        path = self.path / LEDGER
-        try:
-            if self._connection is None:
-                self._connection = sqlite3.connect(
-                    path, WAIT_SECONDS, isolation_level=None, check_same_thread=False
-                )
-                (version,) = self._connection.execute("PRAGMA user_version").fetchone()
-                if version > LEDGER_VERSION:
-                    raise self.refusal(LEDGER, "is from a newer braidseg")
-                stamp = f"PRAGMA user_version = {LEDGER_VERSION};" * (not version)
-                self._connection.executescript(SCHEMA + stamp)
-            yield self._connection
-        except sqlite3.OperationalError as error:
-            raise UserError(f"{self.path} cannot be written to: {error}.") from None
-        except sqlite3.DatabaseError:
-            raise self.refusal(LEDGER, "lists what braidseg wrote, but is damaged") from None
 
 
 class OutputFile:

@@ -11,6 +11,7 @@ import pytest
 from support import (
     QUICK,
     TINY,
+    TWO_STRANDS,
     assert_same_training,
     blocks,
     cli,
@@ -49,6 +50,14 @@ def test_a_sweep_of_two_and_three_processes(tmp_path):
     assert len(runs_in(tmp_path / "runs")) == 2
     for run in runs_in(tmp_path / "runs"):
         assert_each_image_counted_once(run)
+
+
+def test_two_strands_share_their_cache_between_processes_with_workers(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAIDSEG_CACHE", str(tmp_path / "cache"))
+    words = [*data_with(tmp_path, 3), *TWO_STRANDS, "trainer.devices=2"]
+    cold = train(tmp_path / "cold", *words, "data.workers=1")
+    assert_each_image_counted_once(cold)
+    assert_same_training(train(tmp_path / "warm", *words), cold)
 
 
 def test_two_processes_resume_exactly_with_one_val_image(tmp_path, monkeypatch):

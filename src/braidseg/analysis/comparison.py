@@ -119,46 +119,11 @@ def compare(
 
     same_data = grouped(counted.values(), data_of)
     comparison.studies = [_study(members, split) for members in same_data]
-    for twins in grouped(comparison.studies, lambda study: study.title):
-        for number, study in enumerate(twins if len(twins) > 1 else [], 1):
-            study.title += f", version {number} of the data"
-    groups = [group for study in comparison.studies for group in study.groups]
-    new_labels = dict[Group, str]()
-    for text in rename:
-        new_labels |= _renamed(groups, text)
-    chosen = _called(groups, against, new_labels) if against else []
-    if against and not chosen:
-        raise _no_such_row(groups, f"--against {against}", against)
-    for group, label in new_labels.items():
-        group.label = label
+    naming.number_twins(comparison.studies, "title", ", version {} of the data")
+    chosen = naming.rename([study.groups for study in comparison.studies], rename, against)
     for study in comparison.studies:
-        for alike in grouped(study.groups, lambda group: group.label):
-            if alike[1:]:
-                raise UserError(
-                    f"--rename gives two rows the name {alike[0].label}. Rename each by the whole "
-                    "label that the report gives it."
-                )
         _judge(study, [group for group in study.groups if group in chosen])
     return comparison
-
-
-def _called(groups: list[Group], name: str, new_labels: dict[Group, str]) -> list[Group]:
-    exact = [group for group in groups if name in (group.label, new_labels.get(group))]
-    return exact or [g for g in groups if name in (g.name, *(run.folder.name for run in g.runs))]
-
-
-def _renamed(groups: list[Group], text: str) -> dict[Group, str]:
-    """A label may have equals signs too, and so may the new name."""
-    for place in (place for place, sign in enumerate(text) if sign == "="):
-        old, new = text[:place].strip(), text[place + 1 :].strip()
-        if new and (called := _called(groups, old, {})):
-            return dict.fromkeys(called, new)
-    raise _no_such_row(groups, f"--rename takes ROW=NAME, and {text}", text.rpartition("=")[0])
-
-
-def _no_such_row(groups: list[Group], what: str, name: str) -> UserError:
-    labels = [group.label for group in groups]
-    return UserError(f"{what} names no row. {suggest(name, labels) if labels else ''}")
 
 
 def _study(runs: list[Run], split: str) -> Study:

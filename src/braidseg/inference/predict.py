@@ -125,10 +125,7 @@ class Predictor:
 
     def _segment(self, rgb: np.ndarray) -> Any:
         """Logits, or what `tiled` gives: the rest of the work is left to the writing thread."""
-        segmenter = self.segmenter
-        if self.wanted.tile:
-            return segmenter.tiled(rgb)
-        return segmenter.backend.run(segmenter.scale(rgb))
+        return self.segmenter.tiled(rgb) if self.wanted.tile else self.segmenter.run(rgb)
 
     def _render(
         self, item: Input, rgb: np.ndarray, result: Any, frame: int = 0, is_prelabelled: bool = True

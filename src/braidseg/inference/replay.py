@@ -73,10 +73,9 @@ class Replay:
 
     def __init__(self) -> None:
         self._patience, self._can_capture = WARM_UP, True
-        self.clear()
+        self._forget()
 
-    def clear(self) -> None:
-        """Frees the graph's memory."""
+    def _forget(self) -> None:
         self._shapes: Any = None
         self._in_a_row = 0
         self._captured: tuple[torch.cuda.CUDAGraph, list[Tensor], Any] | None = None
@@ -94,7 +93,7 @@ class Replay:
             return function(*inputs)
         if (shapes := [(t.shape, t.dtype) for t in tensors]) != self._shapes:
             self._patience *= 2 if self._captured else 1  # capturing costs as much as many calls
-            self.clear()
+            self._forget()
         self._shapes, self._in_a_row = shapes, self._in_a_row + 1
         if self._in_a_row == 2:  # the first call may fill caches
             with torch.compiler.set_stance("force_eager"), Waits() as waits:

@@ -38,16 +38,20 @@ class Segmenter:
         if tile:
             return self.tiled(rgb)[0]
         rgb = self._checked(rgb)
-        return self.backend.to_labels(self.backend.run(self.scale(rgb)), size_of(rgb))
+        return self.backend.to_labels(self.run(rgb), size_of(rgb))
 
     def scale(self, rgb: np.ndarray) -> np.ndarray:
         """The image at the scale that the model was trained for."""
         rgb = self._checked(rgb)
         return resize_rgb(rgb, self.spec.input_size.for_image(*size_of(rgb)))
 
+    def run(self, rgb: np.ndarray) -> Any:
+        """`logits`, left where the backend computed them."""
+        return self.backend.run(self.scale(rgb))
+
     def logits(self, rgb: np.ndarray) -> np.ndarray:
         """float32 (h, w, classes), at the network's own low resolution."""
-        return self.backend.to_numpy(self.backend.run(self.scale(rgb)))
+        return self.backend.to_numpy(self.run(rgb))
 
     def probabilities(self, rgb: np.ndarray) -> np.ndarray:
         """float32 (H, W, classes), which sum to 1 at each pixel."""

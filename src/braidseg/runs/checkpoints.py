@@ -16,11 +16,12 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 from braidseg.errors import UserError, first_line, say
 from braidseg.files import atomic
 from braidseg.run_folder import RunFolder
-from braidseg.runs.progress import HISTORY_EVERY, Diverged, Progress
+from braidseg.runs.progress import Diverged, Progress
 from braidseg.runs.signals import DeferredSignals
 from braidseg.spec import check_format
 
 DOS_FOLDER = 0x10  # among a zip entry's attributes
+AGREE_EVERY = 10  # steps between the times that several GPUs may stop
 
 
 def read_checkpoint(run: RunFolder) -> dict[str, Any] | None:
@@ -101,7 +102,7 @@ class LastCheckpoint(Checkpoint):
         validates = trainer.should_stop or (batch_idx + 1) % trainer.val_check_batch == 0  # type: ignore[operator]
         # For GPUs to agree on stopping, each must wait for its step to end.
         are_gpus = trainer.world_size > 1 and pl_module.device.type != "cpu"
-        is_early = are_gpus and trainer.global_step % HISTORY_EVERY
+        is_early = are_gpus and trainer.global_step % AGREE_EVERY
         if not (is_accumulating or validates or is_early):
             self._between_steps(trainer, time.monotonic() - self._last_saved >= 60 * self.minutes)
 

@@ -94,6 +94,10 @@ def _sides(matrix: Tensor) -> list[int]:
     return sorted((matrix.shape[0], matrix.numel() // matrix.shape[0]))
 
 
+def _block_rows(rows: int) -> int:
+    return BLOCK if rows % BLOCK == 0 else rows
+
+
 def _scale(update: Tensor) -> float:
     return ADAMW_SCALE * _sides(update)[1] ** 0.5
 
@@ -103,8 +107,7 @@ def _directions(updates: list[Tensor]) -> list[Tensor]:
     alike: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
     for update in updates:
         short, long = _sides(update)
-        rows = BLOCK if short % BLOCK == 0 else short
-        alike[(rows - 1) // BLOCK, (long - 1) // (4 * BLOCK)].append(update)
+        alike[(_block_rows(short) - 1) // BLOCK, (long - 1) // (4 * BLOCK)].append(update)
     directions = {
         update: torch.empty_like(update).copy_(direction)
         for members in alike.values()
@@ -123,7 +126,7 @@ def _orthogonalised(updates: list[Tensor]) -> list[Tensor]:
 
     matrices = [update.flatten(1) for update in updates]
     wide = [m.mT if m.shape[0] > m.shape[1] else m for m in matrices]
-    blocks = [m.reshape(-1, BLOCK if len(m) % BLOCK == 0 else len(m), m.shape[1]) for m in wide]
+    blocks = [m.reshape(-1, _block_rows(len(m)), m.shape[1]) for m in wide]
     counts, *sides = zip(*(block.shape for block in blocks), strict=True)
     # bfloat16 is five times slower where it is emulated.
     kind = torch.bfloat16 if has_bf16(updates[0].device.type) else torch.float32
