@@ -39,6 +39,7 @@ def build_site(file: OnnxFile) -> Site:
     manifest = {
         "format_version": FORMAT_VERSION,
         "name": spec.name,
+        "gmacs": file.gmacs,
         "classes": spec.labels.names,
         "tints": tints(spec.labels),
         "opacity": OPACITY,

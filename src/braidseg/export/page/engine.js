@@ -1,6 +1,7 @@
-// Downloads the model, and starts it in a worker on the first backend that works.
+// Downloads the model, and starts it in workers on the first backend that works.
 
 const MOST_THREADS = 4; // a phone's other cores are slow ones
+const LIGHT_GMACS = 2; // below it, threads mostly wait for each other, so two workers take turns
 const PATIENCE_MS = 3000; // for a service worker, which some browsers accept and never start
 const TITLES = { webgpu: "WebGPU", wasm: "WASM" };
 
@@ -34,18 +35,25 @@ export async function startEngine(model, onProgress) {
   const shared = Promise.all([download(model.network), download(model.probe.picture)]);
   for (const backend of backends) {
     const [[network, picture], binary] = await Promise.all([shared, download(model.backends[backend].binary)]);
-    const threads = crossOriginIsolated ? Math.min(MOST_THREADS, navigator.hardwareConcurrency) : 1;
-    const worker = new Worker("worker.js", { type: "module" });
-    const ask = inTurn(worker);
+    const cores = backend === "wasm" ? Math.min(MOST_THREADS, navigator.hardwareConcurrency) : 1;
+    const lanes = cores > 1 && model.gmacs < LIGHT_GMACS ? 2 : 1;
+    const threads = crossOriginIsolated ? Math.floor(cores / lanes) : 1;
+    const workers = Array.from({ length: lanes }, () => new Worker("worker.js", { type: "module" }));
+    const asks = workers.map(inTurn);
     try {
-      await ask("start", { model, backend, threads, network, binary, picture });
+      await Promise.all(asks.map((ask) => ask("start", { model, backend, threads, network, binary, picture })));
     } catch (error) {
-      worker.terminate();
+      for (const worker of workers) worker.terminate();
       if (backend !== backends.at(-1)) continue;
       throw new Error(`This browser cannot run the model: ${error.message}`);
     }
-    const title = TITLES[backend] + (backend === "wasm" && threads > 1 ? `, ${threads} threads` : "");
-    return { title, hasGpu: backend === "webgpu", segment: (job) => ask("segment", job, [job.rgba.buffer]) };
+    let jobs = 0;
+    return {
+      title: TITLES[backend] + (lanes * threads > 1 ? `, ${lanes * threads} threads` : ""),
+      hasGpu: backend === "webgpu",
+      lanes,
+      segment: (job) => asks[jobs++ % lanes]("segment", job, [job.rgba.buffer]),
+    };
   }
 }
 

@@ -1,6 +1,7 @@
 // A copy of one picture, kept until its labels come, so that the two are drawn together.
 
 const LONGEST = { photo: 4096, video: 1920 };
+const EVENNESS = 0.7; // the least gap between frames, as a share of an even one
 
 export function newCanvas(options) {
   return document.createElement("canvas").getContext("2d", options);
@@ -21,7 +22,30 @@ export function copy(picture, context, size) {
   return context.canvas;
 }
 
-export class Frame {
+/** The source's frames with their labels, in order. The next goes to the engine before one is given out. */
+export async function* segmented(source, input, engine, isWanted) {
+  const lanes = source.isStill ? 1 : engine.lanes;
+  const frames = Array.from({ length: lanes + 1 }, () => new Frame());
+  let [taken, turn, gapMs] = [0, Promise.resolve(), 0];
+  const take = async () => {
+    const frame = frames[taken++ % frames.length];
+    const ready = turn.then(() => source.newFrame?.());
+    // Otherwise frames would come in pairs, and look no smoother than half as many.
+    turn = lanes > 1 ? ready.then(() => new Promise((resolve) => setTimeout(resolve, gapMs))) : ready;
+    await ready;
+    return isWanted() ? frame.take(source, input, engine) : null;
+  };
+  const coming = Array.from({ length: lanes }, take);
+  while (coming.length) {
+    const frame = await coming.shift();
+    if (!isWanted()) return;
+    gapMs = (EVENNESS * frame.result.networkMs) / lanes;
+    if (!source.isStill) coming.push(take());
+    yield frame;
+  }
+}
+
+class Frame {
   #whole = newCanvas();
   #steps = [];
   #pixels;

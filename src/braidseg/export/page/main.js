@@ -1,6 +1,6 @@
 // Joins the controls, the source, the engine and the views.
 import { allowThreads, fetched, startEngine } from "./engine.js";
-import { Frame } from "./frame.js";
+import { segmented } from "./frame.js";
 import { openCamera, openFile, readPhoto } from "./sources.js";
 import { HINTS, Views } from "./views.js";
 
@@ -39,23 +39,12 @@ async function switchTo(open) {
   play(source).catch((error) => opened === source && tell(`The model has stopped: ${error.message}`));
 }
 
-/** The next frame goes to the engine before this one is drawn. */
 async function play(own) {
-  const frames = [new Frame(), new Frame()];
-  const take = async (frame) => {
-    await own.newFrame?.();
-    return own === source ? frame.take(own, model.input, engine) : null;
-  };
-  let coming = take(frames[0]);
-  let [since, counted] = [performance.now(), 0];
-  for (let count = 1; coming; count++) {
-    const frame = await coming;
-    if (own !== source) return;
-    coming = own.isStill ? null : take(frames[count % 2]);
-    await null; // which lets that begin
+  let [since, counted, count] = [performance.now(), 0, 0];
+  for await (const frame of segmented(own, model.input, engine, () => own === source)) {
     const began = performance.now();
     shown = frame;
-    if (count === 1) tell("");
+    if (++count === 1) tell("");
     draw();
     const now = performance.now();
     frame.result.otherMs += now - began;
