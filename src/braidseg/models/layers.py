@@ -99,6 +99,25 @@ def upsample(coarse: Tensor, factor: float, like: Tensor) -> Tensor:
     return fine[:, :, : like.shape[2], : like.shape[3]]
 
 
+def resized(images: Tensor, sizes: list[Any]) -> Tensor:
+    """Bilinear resizing to each of the sizes in turn.
+
+    OpenVINO resizes many channels at once, and three no quicker. So an export resizes across and
+    then down, each time with the other axis as its channels, in a third of the time.
+    """
+    if not torch.onnx.is_in_onnx_export():
+        for size in sizes:
+            images = F.interpolate(images, size, mode="bilinear")
+        return images
+    lines = images.permute(0, 2, 1, 3)
+    for _, width in sizes:
+        lines = F.interpolate(lines, (3, width), mode="bilinear")
+    lines = lines.permute(0, 3, 1, 2)
+    for height, _ in sizes:
+        lines = F.interpolate(lines, (height, 3), mode="bilinear")
+    return lines.permute(0, 3, 2, 1)
+
+
 def cells(side: int, stride: int) -> int:
     return (side + stride - 1) // stride
 

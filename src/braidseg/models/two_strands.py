@@ -11,7 +11,7 @@ from braidseg.errors import UserError
 from braidseg.models.backbones import Keys
 from braidseg.models.braid import Braid
 from braidseg.models.encoders import Tokens, create_encoder
-from braidseg.models.layers import Conv, Output, cells
+from braidseg.models.layers import Conv, Output, cells, resized
 from braidseg.models.parts import records_arguments
 from braidseg.scaling import HALVINGS, Size
 from braidseg.spec import Normalisation
@@ -80,11 +80,11 @@ class SlowStrand(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         view = self.view_size.traced(*images.shape[2:])
-        for factor in HALVINGS[:-1]:  # as `resize_rgb` does
-            sides = zip(view, images.shape[2:], strict=True)
-            size: Any = [torch.minimum(factor * side, torch.as_tensor(now)) for side, now in sides]
-            images = F.interpolate(images, size, mode="bilinear")
-        return self.of_view(F.interpolate(images, view, mode="bilinear"))
+        sides = [*zip(view, map(torch.as_tensor, images.shape[2:]), strict=True)]
+        steps = [  # those of `resize_rgb`
+            [torch.minimum(factor * side, now) for side, now in sides] for factor in HALVINGS[:-1]
+        ]
+        return self.of_view(resized(images, [*steps, view]))
 
 
 class TwoStrands(Braid):
@@ -162,7 +162,7 @@ class TwoStrands(Braid):
     def forward(self, images: Tensor, context: Tensor | None = None) -> Output:
         context = self.context(images) if context is None else context
         size = [JOIN * side for side in self.cells(images)]
-        levels = self.levels(F.interpolate(images, size, mode="bilinear"))
+        levels = self.levels(resized(images, [size]))
         nearest = min(stride for stride in levels if stride > 8)
         if nearest != JOIN:  # a ViT's patches
             context = F.interpolate(context, levels[nearest].shape[2:], mode="bilinear")
