@@ -122,7 +122,7 @@ def test_the_readme_beside_other_runs(follow, tmp_path):
     assert (tmp_path / "segmented/overlays/clip.mp4").exists()
     assert "aspp_resnet" in (tmp_path / "report/table.md").read_text()
     (code,) = [code for language, code, _ in code_blocks("README.md") if language == "python"]
-    exec("import braidseg, pytorch_lightning\n" + code.replace("500", "2"), names := {})
+    exec(code.replace("500", "2"), names := {})
     assert names["module"].global_step == 2
 
     (scoring,) = [code for _, code, _ in code_blocks("docs/studies.md") if "--save" in code]
