@@ -48,9 +48,9 @@ def main(model: Path, video: Path, count: int) -> None:
             ends, network, other = np.array(page.evaluate("times")).T
             frame = np.diff(ends).mean()
             print(
-                f"{1000 / frame:.1f} FPS. Of {frame:.1f} ms, the network takes "
-                f"{network.mean():.1f}, and the page's other work {other.mean():.1f}, partly "
-                f"beside it. {megabytes(page.context.browser):.0f} MB"
+                f"{1000 / frame:.1f} FPS: a frame every {frame:.1f} ms. For each, the network "
+                f"takes {network.mean():.1f} of a worker, and the other work {other.mean():.1f}. "
+                f"{megabytes(page.context.browser):.0f} MB"
             )
 
 

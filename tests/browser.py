@@ -24,6 +24,7 @@ OFFLINE = [
 LISTENER = """
 window.frames_done = 0;
 document.addEventListener("segmented", ({ detail }) => { window.last = detail; frames_done++; });
+document.addEventListener("change", () => { window.frames_at_choice = frames_done; }, true);
 """
 PHONE = {"viewport": {"width": 390, "height": 750}, "has_touch": True, "is_mobile": True}
 
@@ -89,9 +90,8 @@ def wait_for_frames(page, count=1):
 def open_file(page, path):
     """Returns once its first frame is shown."""
     page.locator("#open:enabled").wait_for()
-    before = page.evaluate("frames_done")
     page.locator("#file").set_input_files(path)
-    while page.evaluate("frames_done") == before:
+    while page.evaluate("frames_done === frames_at_choice"):
         assert path.name not in page.locator("#message").text_content()
         page.wait_for_timeout(50)
 

@@ -265,3 +265,27 @@ def test_npm_is_needed_once_and_what_it_gives_is_checked(site, toy_export, tmp_p
     monkeypatch.setenv("BRAIDSEG_CACHE", str(tmp_path / "empty"))
     monkeypatch.setattr(web_runtime, "SHA512", "AAAA")
     assert "hash differs" in refusal(*words) and not list(tmp_path.glob("empty/web/*"))
+
+
+@pytest.mark.parametrize(
+    ("cores", "gmacs", "workers"), [(1, 1, 1), (2, 1, 2), (8, 1, 2), (2, 9, 1)]
+)
+def test_two_workers_take_turns_on_a_light_network(address, scene, cores, gmacs, workers):
+    with new_page([scene], service_workers="block") as page:
+        page.add_init_script(
+            f"Object.defineProperty(navigator, 'hardwareConcurrency', {{value: {cores}}})"
+        )
+        page.route("**/model.json", lambda r: r.fulfill(json=r.fetch().json() | {"gmacs": gmacs}))
+        page.goto(address)
+        wait_for_frames(page, 5)
+        assert len(page.workers) == workers
+
+
+def test_the_page_goes_on_after_a_frame_that_took_an_hour(site, address, scene):
+    """As when a phone has suspended it."""
+    worker = (site / "worker.js").read_text().replace("now() - before", "now() - before + 3.6e6")
+    with new_page([scene], service_workers="block") as page:
+        page.route("**/worker.js", lambda r: r.fulfill(body=worker, content_type="text/javascript"))
+        page.goto(address)
+        wait_for_frames(page, 10)
+        assert page.evaluate("last.networkMs") > 3.6e6

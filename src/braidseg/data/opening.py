@@ -90,8 +90,6 @@ def _class_problems(dataset: Dataset) -> list[Problem]:
         )
         problems.append(Problem(message, severity="warning"))
     if unscored := names[trained & ~seen.get("val", trained)].tolist():
-        message = (
-            f"No val image shows {shortlist(unscored)}, so val cannot tell how well they are found."
-        )
+        message = f"No val image shows {shortlist(unscored)}, which val therefore cannot score."
         problems.append(Problem(message, severity="warning"))
     return problems

@@ -103,7 +103,7 @@ def _grouped_by(count: int, kept: Sequence[Level]) -> str:
     reasons = dict.fromkeys(level.reason for i, level in enumerate(kept) if sizes[i + 1] < sizes[i])
     if not reasons:
         return "single images; no clips, scenes or tiles were found"
-    return f"whole groups: the images form {sizes[-1]}, by {' and '.join(reasons)}"
+    return f"whole groups, of which there are {sizes[-1]}, going by {' and '.join(reasons)}"
 
 
 class _Pool:

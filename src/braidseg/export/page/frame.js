@@ -2,6 +2,7 @@
 
 const LONGEST = { photo: 4096, video: 1920 };
 const EVENNESS = 0.7; // the least gap between frames, as a share of an even one
+const LONGEST_GAP_MS = 100; // a frame's time includes any in which a phone had suspended the page
 
 export function newCanvas(options) {
   return document.createElement("canvas").getContext("2d", options);
@@ -39,7 +40,7 @@ export async function* segmented(source, input, engine, isWanted) {
   while (coming.length) {
     const frame = await coming.shift();
     if (!isWanted()) return;
-    gapMs = (EVENNESS * frame.result.networkMs) / lanes;
+    gapMs = Math.min(LONGEST_GAP_MS, (EVENNESS * frame.result.networkMs) / lanes);
     if (!source.isStill) coming.push(take());
     yield frame;
   }
