@@ -12,7 +12,7 @@ warmup: 50 # steps, but at most a tenth of the run
 stretch: null # [height, width] to resize whole images to, whatever their shape
 crop: null # [height, width]; null follows from the image size
 scales: [0.75, 1, 1.25, 1.5]
-windows: null # a crop is the one of so many with most of rare classes; null is 1, or 3 beside a slow strand
+windows: 3 # a crop is the one of so many with most of rare classes
 flip: null # null: yes, unless a class name says left or right
 colour: 0.2 # strength of brightness, contrast, saturation and hue jitter
 augment: [] # albumentations _target_s, applied to each crop

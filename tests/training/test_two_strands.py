@@ -195,7 +195,7 @@ def test_a_subclass_gets_the_same_recipe(small, tmp_path):
     words = [*small, "recipe.steps=1", f"out={tmp_path}/runs"]
     run = braidseg.train(*words, network=partial(Mine, **SMALL_STRANDS))
     settings = info(run.path)["settings"]
-    assert (settings["recipe.windows"], settings["recipe.frozen_levels"]) == (3, 3)
+    assert settings["recipe.frozen_levels"] == 3
 
 
 def test_the_slow_strand_can_start_from_a_file(small, tmp_path):

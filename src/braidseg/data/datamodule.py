@@ -73,7 +73,7 @@ class SegmentationDataModule(LightningDataModule):
         transform: Any = None,
         stretch: Size | None = None,
         scales: Sequence[float] = (0.75, 1, 1.25, 1.5),
-        windows: int = 1,
+        windows: int = 3,
         flip: bool | None = None,
         colour: float = 0.2,
         teacher: str | Path | None = None,

@@ -65,7 +65,7 @@ def build_data(job: Job, dataset: Dataset) -> SegmentationDataModule:
         transform=A.Compose(transforms) if transforms else None,
         stretch=recipe.stretch,
         scales=recipe.scales,
-        windows=recipe.windows or 1,
+        windows=recipe.windows,
         flip=recipe.flip,
         colour=recipe.colour,
         teacher=job.teacher,

@@ -23,8 +23,6 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Target = dict[str, Any]  # a `_target_` and its arguments
 
 DEEPEST_STRIDE = 32
-# Beside a slow strand, crops are small and runs short: chance alone would seldom show a rare class.
-SLOW_STRAND_WINDOWS = 3
 
 
 class Recipe(Settings):
@@ -43,7 +41,7 @@ class Recipe(Settings):
     stretch: tuple[Side, Side] | None
     crop: tuple[Side, Side] | None
     scales: list[Annotated[float, Field(ge=0.1, le=10)]] = Field(min_length=1)
-    windows: Annotated[int, Field(ge=1, le=100)] | None = 1
+    windows: Annotated[int, Field(ge=1, le=100)] = 1
     flip: bool | None
     colour: Share
     augment: list[Target] = Field(default=[])
@@ -170,9 +168,8 @@ def complete(job: Job, dataset: Dataset) -> Job:
     images = len(dataset.labelled("train"))
     steps = recipe.steps or view.steps(images, recipe.batch_size * job.accumulation)
     chosen = {"steps": steps, "crop": crop, "flip": view.flip}
-    windows = SLOW_STRAND_WINDOWS if has_slow_strand else 1
-    usual = {"frozen_levels": frozen_levels_of(kind), "windows": windows}
-    chosen |= {key: value for key, value in usual.items() if getattr(recipe, key) is None}
+    if recipe.frozen_levels is None:
+        chosen["frozen_levels"] = frozen_levels_of(kind)
     data = {
         "size": view.size,
         "root": str(dataset.root.resolve()) if job.data.root else None,
