@@ -65,7 +65,8 @@ def press(page, name):
 
 @pytest.mark.parametrize("model", ["braid_n", "braid_m", "full"])
 def test_the_page_agrees_with_predict(model, scene, tmp_path):
-    words = ["recipe.steps=30", "recipe.crop=[64,64]", "recipe.batch_size=4", "recipe.val_every=30"]
+    # A browser's scaling differs by one grey level, which flips the ties of an untrained network.
+    words = ["recipe.steps=90", "recipe.crop=[64,64]", "recipe.batch_size=4", "recipe.val_every=90"]
     words += [f"model.{key}={value}" for key, value in SMALLER.get(model, {}).items()]
     run = train(tmp_path / "runs", f"model={model}", "pretrained=false", *words)
     assert "of pixels agree" in cli("export", run, "--web", tmp_path / "site").out
