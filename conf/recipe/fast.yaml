@@ -18,7 +18,7 @@ colour: 0.2 # strength of brightness, contrast, saturation and hue jitter
 augment: [] # albumentations _target_s, applied to each crop
 
 loss: cross_entropy # cross_entropy or focal; a _target_ also replaces the next three keys
-class_weights: 0 # inverse frequency to this power; on top of Dice, they gain nothing
+class_weights: 0 # inverse frequency to this power; on top of Dice, they help some data and harm other
 dice: 1 # weight of the Dice loss
 hard_threshold: null # hard-pixel mining: pixels whose true class is less likely than this
 booster_weight: 1

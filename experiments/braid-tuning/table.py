@@ -1,19 +1,27 @@
-"""Writes results.csv from the runs, and prints the README's table: python table.py RUNS..."""
+"""Writes results.csv from the runs, and prints the README's table: python table.py [RUN...]"""
 
 import sys
 from pathlib import Path
 
 import pandas
+import yaml
 
 from braidseg.run_folder import RunFolder
 
 SETS = {"held": "CamVid", "facades": "Facades", "aerial": "Aerial", "cracks": "Cracks"}
 RESULTS = Path(__file__).with_name("results.csv")
+FAST = Path(__file__).parents[2] / "conf/recipe/fast.yaml"
+REFERENCE = {"windows": 1, "frozen_levels": 2}
 
 
-def row_of(run: RunFolder, reference: RunFolder) -> dict[str, object]:
-    config, usual = run.config(), reference.config()["recipe"]
-    changed = [f"recipe.{key}={v}" for key, v in config["recipe"].items() if v != usual[key]]
+def row_of(run: RunFolder) -> dict[str, object]:
+    config = run.config()
+    usual = yaml.safe_load(FAST.read_text()) | REFERENCE
+    changed = [
+        f"recipe.{key}={value}"
+        for key, value in config["recipe"].items()
+        if usual[key] not in (None, value)
+    ]
     val = run.metrics()["val"]
     return {
         "change": " ".join(changed),
@@ -24,12 +32,7 @@ def row_of(run: RunFolder, reference: RunFolder) -> dict[str, object]:
 
 
 def collect(folders: list[str]) -> None:
-    """Each folder has one dataset's runs, of which the oldest is the reference."""
-    rows = []
-    for folder in folders:
-        runs = [RunFolder(path.parent) for path in Path(folder).glob("*/run.json")]
-        runs.sort(key=lambda run: run.info()["started"])
-        rows += [row_of(run, runs[0]) for run in runs]
+    rows = [row_of(RunFolder(Path(folder))) for folder in folders]
     pandas.DataFrame(rows).to_csv(RESULTS, index=False)
 
 

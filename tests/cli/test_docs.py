@@ -188,9 +188,16 @@ def test_notebooks_use_documented_names_and_those_exist():
         assert set(re.findall(r"(?:from|import) (braidseg\.[\w.]+)", text)) == {"braidseg.analysis"}
 
 
-def test_the_readmes_table_is_that_of_the_committed_results():
-    table = runpy.run_path(REPOSITORY / "experiments/braid-accuracy/chart.py")["table"]()
-    assert table in (REPOSITORY / "README.md").read_text()
+@pytest.mark.parametrize(
+    ("script", "page"),
+    [
+        ("braid-accuracy/chart.py", "README.md"),
+        ("braid-tuning/table.py", "experiments/braid-tuning/README.md"),
+    ],
+)
+def test_a_table_is_that_of_the_committed_results(script, page):
+    table = runpy.run_path(str(REPOSITORY / "experiments" / script))["table"]()
+    assert table in (REPOSITORY / page).read_text()
 
 
 def anchors_of(path):

@@ -103,7 +103,7 @@ def resized(images: Tensor, sizes: list[Any]) -> Tensor:
     """Bilinear resizing to each of the sizes in turn.
 
     OpenVINO resizes many channels at once, and three no quicker. So an export resizes across and
-    then down, each time with the other axis as its channels, in a third of the time.
+    then down, each time with the other axis as its channels, in under half the time.
     """
     if not torch.onnx.is_in_onnx_export():
         for size in sizes:
