@@ -39,8 +39,7 @@ def draw() -> None:
     for row in means().itertuples():
         colour = OURS if row.Index.startswith("braid") else PEERS
         speed.plot(row.ms, row.points, "o", color=colour)
-        cores = " of one core" * (row.Index == "braid_teacher")
-        points[f"{row.Index}, {row.minutes:.1f} min{cores}"] = row.ms, row.points, colour
+        points[f"{row.Index}, {row.minutes:.1f} min"] = row.ms, row.points, colour
     speed.set(xscale="log", xlabel="Milliseconds for a photo, on two CPU cores")
     speed.set_xticks(ticks := [3, 10, 30, 100, 300], map(str, ticks))
     speed.margins(x=0.1)
