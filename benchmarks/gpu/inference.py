@@ -25,11 +25,11 @@ from braidseg.scaling import InputSize, Size
 from braidseg.spec import ModelSpec
 
 CLASSES = 19
-MULTIPATH = ("baseline", "plus_aux", "plus_aafm", "plus_cgm", "full")
+MULTIPATH = ("baseline", "plus_aux", "light_aux", "plus_aafm", "plus_cgm", "full")
 OTHERS = ("aspp_resnet", "braid_n", "braid_s", "braid_m", "braid_l", "braid_teacher")
 CASES = [
     *((name, {}, PAPER_SIZE) for name in MULTIPATH),
-    *((name, {"auxiliary_pairs": 1}, PAPER_SIZE) for name in ("plus_aux", "full")),
+    ("full", {"auxiliary_pairs": 1}, PAPER_SIZE),
     *((name, {}, PAPER_SIZE) for name in OTHERS),
     ("aspp_resnet", {}, (513, 513)),
 ]

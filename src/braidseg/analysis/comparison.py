@@ -14,8 +14,8 @@ from braidseg.errors import UserError, suggest
 
 SPLITS = ("train", "val", "test")
 ORDER = (
-    *("baseline", "plus_aux", "plus_aafm", "literal_aafm", "plus_cgm", "full", "aspp_resnet"),
-    *("braid_n", "braid_s", "braid_m", "braid_l", "braid_teacher"),
+    *("baseline", "plus_aux", "light_aux", "plus_aafm", "literal_aafm", "plus_cgm", "full"),
+    *("aspp_resnet", "braid_n", "braid_s", "braid_m", "braid_l", "braid_teacher"),
 )
 
 

@@ -45,8 +45,9 @@ def train(context: typer.Context) -> None:
     braidseg train -m experiment=ablation seed=0,1,2
 
     \b
-    model=       baseline, plus_aux, plus_aafm, plus_cgm, full, literal_aafm,
-                 aspp_resnet, braid_n, braid_s, braid_m, braid_l, braid_teacher, smp
+    model=       baseline, plus_aux, plus_aafm, plus_cgm, full, light_aux,
+                 literal_aafm, aspp_resnet, smp,
+                 braid_n, braid_s, braid_m, braid_l, braid_teacher
     data=        toy, camvid, cityscapes, voc, custom
     recipe=      fast, bisenetv2, multipath, multipath_camvid, aspp
     logger=      none, wandb, tensorboard, [wandb,tensorboard]
