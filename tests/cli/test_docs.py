@@ -193,6 +193,7 @@ def test_notebooks_use_documented_names_and_those_exist():
     [
         ("braid-accuracy/chart.py", "README.md"),
         ("braid-tuning/table.py", "experiments/braid-tuning/README.md"),
+        ("camvid-ablation/table.py", "experiments/camvid-ablation/README.md"),
     ],
 )
 def test_a_table_is_that_of_the_committed_results(script, page):
