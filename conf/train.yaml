@@ -14,7 +14,7 @@ backbone: null # a timm name, for every network that has one; null is each netwo
 pretrained: true # the backbone's weights: true for the hub's, false for random ones, or a file
 init: null # an earlier run, or its weights, to fine-tune
 teacher: null # a run or an export, whose class probabilities are learnt beside the labels
-compile: false # train through torch.compile, which takes a minute or two to start
+compile: false # train through torch.compile, which takes minutes to start
 cuda_graphs: false # replay each step's kernels as one graph; the network must do the same at each step
 checkpoint_minutes: 5 # between checkpoints, besides the one at each validation
 sweep: null # the W&B group; by default, a hash of the command

@@ -2,6 +2,7 @@ import pkgutil
 import shutil
 import threading
 import time
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from stand_in import save_colour_model
 from support import blocks, cli, make_folders, photo, python, real_data, save, write_clip
 
 import braidseg
+from braidseg.inference.onnx_file import OnnxFile
 from braidseg.media.video import camera_frames
 
 STRIPES = [(200, 20, 20), (20, 200, 20)]
@@ -135,7 +137,9 @@ def test_blur_hides_all_of_a_thin_class_and_a_margin(tmp_path, predict):
     assert "No blue was found in a," in said and "No green" not in said
 
 
-def test_photos_of_many_shapes_share_one_compiled_network(tmp_path, toy_export, monkeypatch):
+@pytest.fixture
+def compiled(tmp_path, monkeypatch):
+    """For each network that OpenVINO compiles, from an empty cache: does it take any size?"""
     openvino = pytest.importorskip("openvino")
     compile_model, compiled = openvino.Core.compile_model, []
 
@@ -144,6 +148,47 @@ def test_photos_of_many_shapes_share_one_compiled_network(tmp_path, toy_export, 
         return compile_model(core, model, *arguments)
 
     monkeypatch.setattr(openvino.Core, "compile_model", counted)
+    monkeypatch.setenv("BRAIDSEG_CACHE", str(tmp_path / "cache"))
+    return compiled
+
+
+def logits_at_two_shapes(model):
+    segmenter = braidseg.load(model, backend="openvino")
+    return [segmenter.logits(photo(0, size)) for size in ((60, 80), (40, 200))]
+
+
+@pytest.mark.parametrize("kind", ["toy_run", "toy_export"])
+def test_a_network_is_compiled_once_and_gives_the_same_after(kind, request, tmp_path):
+    model, compiled = request.getfixturevalue(kind), request.getfixturevalue("compiled")
+    first = logits_at_two_shapes(model)
+    np.testing.assert_equal(logits_at_two_shapes(model), first)
+    assert compiled == [False, True]
+    for path in (tmp_path / "cache/openvino").iterdir():
+        contents = bytearray(path.read_bytes())
+        contents[len(contents) // 2] ^= 64
+        path.write_bytes(contents)
+    np.testing.assert_equal(logits_at_two_shapes(model), first)
+    assert compiled == [False, True] * 2
+
+
+def test_a_replaced_export_is_compiled_again(toy_export, compiled, tmp_path):
+    path = shutil.copy(toy_export, tmp_path / "model.onnx")
+    logits_at_two_shapes(path)
+    file = OnnxFile.read(path)
+    path.write_bytes(replace(file, params=1).to_bytes(fixed=False))
+    logits_at_two_shapes(path)
+    assert compiled == [False, True] * 2
+
+
+@pytest.mark.parametrize("kind", ["toy_run", "toy_export"])
+def test_a_model_runs_where_no_cache_can_be_written(kind, request, tmp_path, monkeypatch):
+    expected = logits_at_two_shapes(model := request.getfixturevalue(kind))
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("BRAIDSEG_CACHE", str(tmp_path / "file/cache"))
+    np.testing.assert_equal(logits_at_two_shapes(model), expected)
+
+
+def test_photos_of_many_shapes_share_one_compiled_network(tmp_path, toy_export, compiled):
     photos = [save(photo(n, (60, 40 + 20 * n)), tmp_path / f"in/{n}.png") for n in range(7)]
     clip = write_clip(tmp_path / "clip.mp4", [photo(0, (200, 40))] * 40)
     cli("predict", toy_export, tmp_path / "in", clip, "--out", tmp_path / "out")

@@ -1,7 +1,9 @@
 """The runtimes for an exported network. None of them imports torch."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
@@ -9,6 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from braidseg.errors import require
+from braidseg.files import json_hash
+from braidseg.inference import prepared
 from braidseg.inference.devices import must_stay_on_cpu
 from braidseg.inference.hardware import usable_cores
 from braidseg.inference.motion import follow
@@ -17,6 +21,8 @@ from braidseg.scaling import Size
 
 COMPILED_SIZES = 4
 STEADY = 32  # images of one size in a row: a video, which repays a network compiled for it
+# Pinned threads could not move away from a core that is busy with video.
+OPENVINO_SETTINGS = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
 
 Key = TypeVar("Key")
 Shapes = tuple[tuple[int, ...], ...]  # of a network's inputs
@@ -126,6 +132,18 @@ def _openvino_core() -> Any:
     return openvino.Core()
 
 
+def _compiler() -> list[Any]:
+    """What else a compiled network depends on. Machines of several kinds may share one cache."""
+    import openvino
+
+    properties = "FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES"
+    return [
+        *(openvino.get_version(), OPENVINO_SETTINGS, usable_cores()),
+        *(_openvino_core().get_property("CPU", name) for name in properties),
+        np.show_config("dicts")["SIMD Extensions"],
+    ]
+
+
 class OpenVinoBackend(Runtime):
     """Compiled for one size it is a little quicker, but compiling costs as much as many images.
 
@@ -134,10 +152,11 @@ class OpenVinoBackend(Runtime):
 
     name = "openvino"
 
-    def __init__(self, network: bytes, quantised: bool) -> None:
+    def __init__(self, network: bytes, quantised: bool, key: str | None = None) -> None:
         require("openvino", "openvino")
         self.core = _openvino_core()
         self.model = self.core.read_model(network)
+        self.key = key
         self.threads = usable_cores()
         kind = self.core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
         self.precision = (
@@ -152,18 +171,30 @@ class OpenVinoBackend(Runtime):
         self._in_a_row = self._in_a_row + 1 if shapes == self._last_shapes else 1
         self._last_shapes = shapes
         if shapes in self._requests or not self._requests or self._in_a_row >= STEADY:
-            return recently_used(self._requests, shapes, self._compile)
-        self._any_size = self._any_size or self._compile(((1, -1, -1, 3),))
+            return recently_used(self._requests, shapes, self._new_request)
+        self._any_size = self._any_size or self._new_request(((1, -1, -1, 3),))
         return self._any_size
+
+    def _new_request(self, shapes: Shapes) -> Any:
+        compiled = self._kept(shapes) if self.key else self._compile(shapes)
+        self.threads = compiled.get_property("INFERENCE_NUM_THREADS")
+        return compiled.create_infer_request()
+
+    def _kept(self, shapes: Shapes) -> Any:
+        """OpenVINO's own cache has no limit, and no check for damage."""
+        key = json_hash([self.key, shapes, *_compiler()])
+        if path := prepared.recall("openvino", key):
+            with suppress(OSError, RuntimeError):  # the model itself is still there to compile
+                return self.core.import_model(path.read_bytes(), "CPU", OPENVINO_SETTINGS)
+        compiled = self._compile(shapes)
+        compiled.export_model(stream := io.BytesIO())
+        prepared.keep("openvino", key, stream.getvalue())
+        return compiled
 
     def _compile(self, shapes: Shapes) -> Any:
         model = self.model.clone()
         model.reshape({index: list(shape) for index, shape in enumerate(shapes)})
-        # Pinned threads could not move away from a core that is busy with video.
-        settings = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-        compiled = self.core.compile_model(model, "CPU", settings)
-        self.threads = compiled.get_property("INFERENCE_NUM_THREADS")
-        return compiled.create_infer_request()
+        return self.core.compile_model(model, "CPU", OPENVINO_SETTINGS)
 
     def infer(self, *inputs: np.ndarray) -> np.ndarray:
         request = self._request(tuple(given.shape for given in inputs))

@@ -1,14 +1,13 @@
 """Opens any MODEL on the fastest backend that this machine has."""
 
 import importlib.util
-from bisect import bisect
 from importlib.metadata import version
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from braidseg.errors import UserError, say, suggest
-from braidseg.files import atomic, bytes_hash, cache_dir, file_hash, json_hash
+from braidseg.files import file_hash, json_hash
+from braidseg.inference import prepared
 from braidseg.inference.backends import (
     OnnxRuntimeBackend,
     OpenVinoBackend,
@@ -23,7 +22,6 @@ from braidseg.spec import ModelSpec
 from braidseg.targets import is_own
 
 BACKENDS = ("torch", "onnxruntime", "openvino")
-CACHED_CONVERSIONS, CACHED_BYTES = 16, 2 * 10**9
 
 
 def model_file(model: Path) -> Path:
@@ -61,14 +59,21 @@ def choose_backend(asked: str | None, has_network: bool) -> str:
     return "openvino" if is_best else "onnxruntime"
 
 
-def from_onnx(file: OnnxFile, backend: str | None) -> Segmenter:
+def from_onnx(file: OnnxFile, backend: str | None, key: str | None = None) -> Segmenter:
+    """With a `key`, which must change if the file does, what is compiled is kept for next time."""
     is_openvino = choose_backend(backend, has_network=False) == "openvino"
-    runtime = OpenVinoBackend if is_openvino else OnnxRuntimeBackend
-    parts = [runtime(part.SerializeToString(), file.quantised) for part in file.parts()]
+    parts = [
+        OpenVinoBackend(network, file.quantised, key and f"{key}-{place}")
+        if is_openvino
+        else OnnxRuntimeBackend(network, file.quantised)
+        for place, network in enumerate(part.SerializeToString() for part in file.parts())
+    ]
     return Segmenter(TwoStrandBackend(*parts) if len(parts) > 1 else parts[0], file.spec)
 
 
-def deploy(network: Any, spec: ModelSpec, backend: str | None) -> tuple[Segmenter, OnnxFile | None]:
+def deploy(
+    network: Any, spec: ModelSpec, backend: str | None, key: str | None = None
+) -> tuple[Segmenter, OnnxFile | None]:
     """Takes a torch network over. Also gives its conversion, if one is what runs."""
     from braidseg.inference.convert import NotExportable, to_onnx
     from braidseg.inference.gpu_backend import GpuBackend
@@ -77,7 +82,7 @@ def deploy(network: Any, spec: ModelSpec, backend: str | None) -> tuple[Segmente
     if choose_backend(backend, has_network=True) != "torch":
         try:
             file = to_onnx(network, spec)
-            return from_onnx(file, backend), file
+            return from_onnx(file, backend, key), file
         except NotExportable as error:
             if backend:
                 raise
@@ -88,16 +93,18 @@ def deploy(network: Any, spec: ModelSpec, backend: str | None) -> tuple[Segmente
 
 def load_segmenter(model: Path, backend: str | None, trust_code: bool) -> Segmenter:
     path = model_file(model)
+    key = _key(path)
     if is_export(path):
-        return from_onnx(OnnxFile.read(path), backend)
-    if choose_backend(backend, has_network=True) != "torch" and (file := _cached(path)):
-        return from_onnx(file, backend)
+        return from_onnx(OnnxFile.read(path), backend, key)
+    if choose_backend(backend, has_network=True) != "torch" and (file := _converted(key)):
+        return from_onnx(file, backend, key)
 
     from braidseg.models.weights import load_network
 
-    segmenter, file = deploy(*load_network(path, trust_code), backend)
+    network, spec = load_network(path, trust_code)
+    segmenter, file = deploy(network, spec, backend, key if _is_cacheable(spec) else None)
     if file:
-        _remember(path, file)
+        _keep(key, file)
     return segmenter
 
 
@@ -106,13 +113,13 @@ def load_onnx(model: Path, trust_code: bool) -> OnnxFile:
     path = model_file(model)
     if is_export(path):
         return OnnxFile.read(path)
-    if file := _cached(path):
+    if file := _converted(key := _key(path)):
         return file
 
     from braidseg.inference.convert import to_onnx
     from braidseg.models.weights import load_network
 
-    _remember(path, file := to_onnx(*load_network(path, trust_code)))
+    _keep(key, file := to_onnx(*load_network(path, trust_code)))
     return file
 
 
@@ -128,28 +135,23 @@ def load_reference(model: Path, trust_code: bool) -> Segmenter:
     return Segmenter(TorchBackend(network), spec)
 
 
-def _key(weights: Path) -> str:
+def _key(model: Path) -> str:
     package = Path(__file__).parents[1]
     code = sorted([*package.glob("models/*.py"), *package.glob("inference/*.py")])
-    return json_hash([*map(file_hash, [weights, *code]), version("torch"), version("timm")])
+    converters = [] if is_export(model) else ["torch", "timm"]
+    return json_hash([*map(file_hash, [model, *code]), *map(version, converters)])
 
 
-def _cached(weights: Path) -> OnnxFile | None:
-    """A conversion's name holds its source's hash and its own, so a damaged one is not used."""
-    for path in cache_dir("onnx").glob(f"{_key(weights)}-*.onnx"):
-        if path.stem.endswith(file_hash(path)):
-            return OnnxFile.read(path)
-    return None
+def _is_cacheable(spec: ModelSpec) -> bool:
+    """A user's network could change without its weights changing."""
+    return is_own(spec.architecture)
 
 
-def _remember(weights: Path, file: OnnxFile) -> None:
-    if not is_own(file.spec.architecture):
-        return  # a user's network could change without its weights changing
-    folder = cache_dir("onnx")
-    contents = file.to_model(fixed=False).SerializeToString()
-    with atomic(folder / f"{_key(weights)}-{bytes_hash(contents)}.onnx") as temporary:
-        temporary.write_bytes(contents)
-    newest_first = sorted(folder.glob("[!.]*"), key=lambda path: -path.stat().st_mtime)
-    totals = list(accumulate(path.stat().st_size for path in newest_first))
-    for old in newest_first[max(1, min(CACHED_CONVERSIONS, bisect(totals, CACHED_BYTES))) :]:
-        old.unlink(missing_ok=True)
+def _converted(key: str) -> OnnxFile | None:
+    path = prepared.recall("onnx", key)
+    return OnnxFile.read(path) if path else None
+
+
+def _keep(key: str, file: OnnxFile) -> None:
+    if _is_cacheable(file.spec):
+        prepared.keep("onnx", key, file.to_model(fixed=False).SerializeToString())
