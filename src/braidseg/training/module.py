@@ -63,7 +63,7 @@ class SegmentationModule(ScoringModule):
         settle_batches: After the last step, BatchNorm's statistics are measured afresh on so many
             of a `SegmentationDataModule`'s batches.
         seed: For dropout. By default that of `seed_everything`, or 0.
-        compile: Trains through `torch.compile`, which takes a minute or two to start.
+        compile: Trains through `torch.compile`, which takes minutes to start.
         cuda_graphs: On one CUDA GPU and without a loss scaler, replays a step's kernels as one
             graph, which spares the time of launching them. A replay runs no Python, so
             the network and the loss must do the same at each step of an epoch.
