@@ -76,6 +76,15 @@ def test_only_like_is_compared(fake):
     assert len(other_data.groups) == 1 and len(comparison.left_out) == 2
 
 
+def test_the_notes_give_every_precision_that_was_used(fake):
+    (study,) = fake("baseline", [0.5, 0.51], precision="bf16-mixed").studies
+    assert tables.notes(study)[0].endswith("images, bf16-mixed.")
+    (study,) = fake("full", [0.6], precision="32-true").studies
+    every_row, precisions, *_ = tables.notes(study)
+    assert every_row.endswith("images.")
+    assert precisions == "The runs differ in precision: 2 in bf16-mixed, 1 in 32-true."
+
+
 def test_other_code_is_never_averaged(fake):
     fake("baseline", [0.5])
     (study,) = fake("baseline", [0.6], code="abc").studies

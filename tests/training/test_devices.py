@@ -21,7 +21,7 @@ from braidseg.inference.gpu_backend import GpuBackend
 from braidseg.inference.motion import follow
 from braidseg.inference.replay import Waits
 from braidseg.inference.torch_backend import TorchBackend
-from braidseg.runs.machine import choose_hardware
+from braidseg.runs.machine import choose_hardware, precision_here
 from braidseg.training import muon
 from braidseg.training.graphed import GraphedLosses
 from braidseg.training.losses import SegmentationLoss
@@ -177,7 +177,8 @@ def test_apples_gpu_is_chosen_where_there_is_one(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.mps, "is_available", lambda: True)
-    assert choose_hardware(AUTO) == AUTO | {"accelerator": "mps", "precision": "32-true"}
+    assert choose_hardware(AUTO) == AUTO | {"accelerator": "mps"}
+    assert precision_here(choose_hardware(AUTO)) == "32-true"
 
 
 def test_a_job_on_the_cpu_is_also_scored_and_timed_there(tmp_path, small, monkeypatch):

@@ -156,6 +156,19 @@ def test_a_full_disk_loses_nothing_saved(tmp_path, small, monkeypatch):
     assert "continuing from step 3" in cli(*words).err
 
 
+@pytest.mark.parametrize("had_bf16", [True, False])
+def test_a_run_goes_on_with_another_kind_of_cpu(tmp_path, small, monkeypatch, had_bf16):
+    words = ["train", *small, *FAULTY, "trainer.precision=auto", f"out={tmp_path}/runs"]
+    monkeypatch.setattr("braidseg.runs.machine.has_bf16", lambda _: had_bf16)
+    interrupt(monkeypatch, 3, signal.SIGTERM, *words)
+    monkeypatch.setattr("braidseg.runs.machine.has_bf16", lambda _: not had_bf16)
+    assert "continuing from step 3" in cli(*words).err
+    (run,) = runs_in(tmp_path / "runs")
+    assert info(run)["precision"] == ("32-true" if had_bf16 else "bf16-mixed")
+    monkeypatch.setattr("braidseg.runs.machine.has_bf16", lambda _: had_bf16)
+    assert "finished already" in cli(*words).err
+
+
 def test_checkpoints_are_saved_by_time(tmp_path, small):
     words = ["train", *small, *FAULTY, "checkpoint_minutes=0", f"out={tmp_path}/runs"]
     process = start(*words, SIGNAL_AT_STEP="8", SIGNAL=str(int(signal.SIGKILL)))

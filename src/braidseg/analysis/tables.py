@@ -1,6 +1,7 @@
 """A study as rows of plain text. Each output format escapes them its own way."""
 
 import re
+from collections import Counter
 from statistics import fmean, stdev
 from typing import NamedTuple
 
@@ -96,6 +97,11 @@ def notes(study: Study) -> list[str]:
     """What a reader must know to read the tables."""
     groups, lines = study.groups, []
     settings = groups[0].settings
+    precisions = Counter(
+        run.info.get("precision", group.settings["trainer.precision"])
+        for group in groups
+        for run in group.runs
+    )
     if study.differing:
         shown = [
             k
@@ -104,11 +110,14 @@ def notes(study: Study) -> list[str]:
         ]
         lines.append(f"Besides the network, rows differ in: {', '.join(shown)}.")
     else:
-        precision = groups[0].runs[0].info.get("precision", settings["trainer.precision"])
+        precision = f", {next(iter(precisions))}" * (len(precisions) == 1)
         lines.append(
             f"Every row: recipe {settings['recipe']}, {settings['recipe.steps']} steps of "
-            f"{settings['recipe.batch_size']} images, {precision}."
+            f"{settings['recipe.batch_size']} images{precision}."
         )
+    if len(precisions) > 1:
+        counts = (f"{count} in {precision}" for precision, count in precisions.most_common())
+        lines.append(f"The runs differ in precision: {', '.join(counts)}.")
     if backbone := shared_backbone(groups):
         lines.append(f"Every row's backbone: {backbone}.")
     if study.split == "val":

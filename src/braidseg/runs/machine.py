@@ -38,10 +38,7 @@ SPECIAL_STEPS = 2**32 - 16  # Slurm numbers its batch and interactive steps from
 
 
 def choose_hardware(trainer: dict[str, Any]) -> dict[str, Any]:
-    """Replaces each `auto`, so that a run records what it really used.
-
-    On CUDA, precision stays `auto`, so that the run can go on with another kind of GPU.
-    """
+    """Replaces each `auto` but precision's, so that a run can go on with another CPU or GPU."""
     if unusual := trainer.keys() - {"accelerator", "devices", "num_nodes", "precision"}:
         _check_keys(unusual)
     accelerator, devices = trainer["accelerator"], trainer["devices"]
@@ -64,8 +61,6 @@ def choose_hardware(trainer: dict[str, Any]) -> dict[str, Any]:
     check_launcher(trainer | layout)
 
     precision = str(trainer["precision"])
-    if precision == "auto" and accelerator != "cuda":
-        precision = "bf16" if has_bf16(accelerator) else "32"
     precision = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(precision, precision)
     if precision not in ("auto", "32-true", "16-mixed", "bf16-mixed"):
         raise UserError(f"trainer.precision={precision}: choose auto, 32, 16-mixed or bf16-mixed.")
@@ -86,7 +81,9 @@ def check_accelerator(accelerator: str) -> None:
 def precision_here(trainer: dict[str, Any]) -> str:
     if trainer["precision"] != "auto":
         return trainer["precision"]
-    return "bf16-mixed" if has_bf16("cuda") else "16-mixed"
+    if has_bf16(trainer["accelerator"]):
+        return "bf16-mixed"
+    return "16-mixed" if trainer["accelerator"] == "cuda" else "32-true"
 
 
 def _is_count(value: Any) -> bool:
