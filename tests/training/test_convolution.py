@@ -42,4 +42,6 @@ def test_other_convolutions_are_left_to_torch():
             F.conv2d(x, conv.weight, None, (1,), (1,), (1,), 1),
             nn.Conv2d(16, 4, 3, padding="same", bias=False)(x),
         ]
+        with torch.autocast("cpu"):
+            results.append(conv(x))
     assert not any(map(is_ours, results))

@@ -69,7 +69,8 @@ def _is_slow(
     is_plain = are_pairs and x.ndim == 4 and bias is None and groups == 1 and weight.requires_grad
     if not is_plain or weight.shape[1] < LEAST_CHANNELS or weight[0, 0].numel() == 1:
         return False
-    return x.shape[2] * x.shape[3] >= LEAST_PIXELS
+    # A network may turn autocast on by itself.
+    return x.shape[2] * x.shape[3] >= LEAST_PIXELS and not torch.is_autocast_enabled("cpu")
 
 
 def quick_gradients(device: torch.device) -> AbstractContextManager[Any]:
