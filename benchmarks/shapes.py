@@ -4,7 +4,9 @@ python benchmarks/shapes.py MODEL [ROUNDS]
 """
 
 import math
+import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +16,8 @@ from statistics import median
 
 import numpy as np
 from PIL import Image
+
+from braidseg.files import cache_dir
 
 COUNTS, SHAPES = (200, 2000), 50
 AREA = 480 * 640  # of every photo, so that only the shapes differ
@@ -38,6 +42,7 @@ def seconds(model: str, photos: Path) -> tuple[float, float]:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return np.array([time.perf_counter(), usage.ru_utime + usage.ru_stime])
 
+    shutil.rmtree(cache_dir("openvino"))  # compiling is what shapes may cost
     with tempfile.TemporaryDirectory() as out:
         began = now()
         command = [sys.executable, "-m", "braidseg", "predict", model, str(photos), "--out", out]
@@ -48,6 +53,7 @@ def seconds(model: str, photos: Path) -> tuple[float, float]:
 
 def compare(model: str, count: int, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["BRAIDSEG_CACHE"] = str(Path(scratch, "cache"))
         seconds(model, make_photos(Path(scratch, "warm-up"), 1, 1))
         folders = [make_photos(Path(scratch, str(n)), count, n) for n in (1, SHAPES)]
         times = np.array([[seconds(model, folder) for folder in folders] for _ in range(rounds)])

@@ -1,11 +1,13 @@
 import os
 import re
 import time
+from pathlib import Path
 
 import pytest
 
 from braidseg.cache import GRACE, Room, mark_used
 from braidseg.errors import UserError
+from braidseg.inference import prepared
 
 
 @pytest.fixture
@@ -58,3 +60,27 @@ def test_a_budget_must_be_a_number(monkeypatch, text):
     monkeypatch.setenv("BRAIDSEG_CACHE_GB", text)
     with pytest.raises(UserError, match="number of gigabytes"):
         Room()
+
+
+def kept(letters):
+    return "".join(k for k in letters if prepared.recall("onnx", 32 * k, Path.read_bytes))
+
+
+@pytest.mark.parametrize("limit", [("MOST_FILES", 3), ("MOST_BYTES", 350)])
+def test_the_longest_unused_network_goes_first(stored, monkeypatch, limit):
+    monkeypatch.setattr(prepared, *limit)
+    name = f"onnx/.partial-{{}}-{32 * 'e'}-{32 * 'f'}.onnx"
+    abandoned, being_written = stored(name.format(1), 2 * GRACE), stored(name.format(2), 1)
+    other = stored("onnx/mine.onnx", 2 * GRACE)
+    for letter in "abc":
+        prepared.keep("onnx", 32 * letter, bytes(100))
+    assert kept("a") == "a"
+    prepared.keep("onnx", 32 * "d", bytes(100))
+    assert kept("abcd") == "acd"
+    assert not abandoned.exists() and being_written.exists() and other.exists()
+
+
+def test_no_network_is_kept_on_a_nearly_full_disk(stored, monkeypatch):
+    monkeypatch.setattr(prepared, "LEFT_ON_DISK", 10**18)
+    prepared.keep("onnx", 32 * "a", bytes(100))
+    assert not kept("a")

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -183,12 +184,13 @@ class OpenVinoBackend(Runtime):
     def _kept(self, shapes: Shapes) -> Any:
         """OpenVINO's own cache has no limit, and no check for damage."""
         key = json_hash([self.key, shapes, *_compiler()])
-        if path := prepared.recall("openvino", key):
-            with suppress(OSError, RuntimeError):  # the model itself is still there to compile
-                return self.core.import_model(path.read_bytes(), "CPU", OPENVINO_SETTINGS)
+        with suppress(RuntimeError):  # the model itself is still there to compile
+            if contents := prepared.recall("openvino", key, Path.read_bytes):
+                return self.core.import_model(contents, "CPU", OPENVINO_SETTINGS)
         compiled = self._compile(shapes)
-        compiled.export_model(stream := io.BytesIO())
-        prepared.keep("openvino", key, stream.getvalue())
+        with suppress(RuntimeError, MemoryError):
+            compiled.export_model(stream := io.BytesIO())
+            prepared.keep("openvino", key, stream.getvalue())
         return compiled
 
     def _compile(self, shapes: Shapes) -> Any:

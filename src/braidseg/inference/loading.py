@@ -148,8 +148,7 @@ def _is_cacheable(spec: ModelSpec) -> bool:
 
 
 def _converted(key: str) -> OnnxFile | None:
-    path = prepared.recall("onnx", key)
-    return OnnxFile.read(path) if path else None
+    return prepared.recall("onnx", key, OnnxFile.read)
 
 
 def _keep(key: str, file: OnnxFile) -> None:
