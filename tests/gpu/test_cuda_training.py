@@ -136,7 +136,9 @@ def test_a_run_goes_on_with_another_kind_of_gpu(tmp_path, monkeypatch, has_bf16)
     assert "continuing from step 3" in cli(*words).err
     (run,) = runs_in(tmp_path)
     assert info(run)["state"] == "finished"
-    assert info(run)["precision"] == ("bf16-mixed" if has_bf16[1] else "16-mixed")
+    assert info(run)["precision"] == "+".join(
+        "bf16-mixed" if has else "16-mixed" for has in has_bf16
+    )
 
 
 def stop_after_step_4(self, trainer, *_):

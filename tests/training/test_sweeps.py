@@ -25,6 +25,7 @@ from support import (
     train,
 )
 
+import braidseg
 from braidseg.data.datamodule import TrainingStream
 from braidseg.runs import identity
 
@@ -164,7 +165,8 @@ def test_a_run_goes_on_with_another_kind_of_cpu(tmp_path, small, monkeypatch, ha
     monkeypatch.setattr("braidseg.runs.machine.has_bf16", lambda _: not had_bf16)
     assert "continuing from step 3" in cli(*words).err
     (run,) = runs_in(tmp_path / "runs")
-    assert info(run)["precision"] == ("32-true" if had_bf16 else "bf16-mixed")
+    used = "bf16-mixed+32-true" if had_bf16 else "32-true+bf16-mixed"
+    assert [*braidseg.read_runs(run)["precision"]] == [used]
     monkeypatch.setattr("braidseg.runs.machine.has_bf16", lambda _: had_bf16)
     assert "finished already" in cli(*words).err
 

@@ -36,6 +36,10 @@ class Run:
         return self.folder.path
 
     @property
+    def precision(self) -> str:
+        return self.info.get("precision", self.info["settings"]["trainer.precision"])
+
+    @property
     def history(self) -> DataFrame:
         return _table(
             self.folder.history_file, {"step": int, "main_loss": float, "val_miou": float}
@@ -96,6 +100,7 @@ def to_frame(runs: list[Run], split: str) -> DataFrame:
         rows.append(
             {"run": run.folder.name, "model": info["name"], "data": info["dataset"]}
             | {key: info[key] for key in ("recipe", "seed", "state", "step", "training_seconds")}
+            | {"precision": run.precision}
             | {key: metrics.get(key) for key in ("miou", "boundary_miou", "pixel_accuracy")}
             | {key: run.speed.get(key) for key in ("fps", "params", "gmacs", "hardware")}
             | {f"iou/{name}": value for name, value in metrics.get("iou", {}).items()}

@@ -97,11 +97,7 @@ def notes(study: Study) -> list[str]:
     """What a reader must know to read the tables."""
     groups, lines = study.groups, []
     settings = groups[0].settings
-    precisions = Counter(
-        run.info.get("precision", group.settings["trainer.precision"])
-        for group in groups
-        for run in group.runs
-    )
+    precisions = Counter(run.precision for group in groups for run in group.runs)
     if study.differing:
         shown = [
             k

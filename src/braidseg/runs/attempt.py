@@ -67,9 +67,9 @@ def train_and_finish(run: RunFolder, job: Job, dataset: Dataset) -> None:
     hardware, precision = device_name(job.trainer["accelerator"]), precision_here(job.trainer)
     start = f"continuing from step {step}" if step else "starting"
     say(f"{run.path}: {start} on {hardware}, in {precision}")
-    run.update(
-        state="running", error=None, versions=versions(), hardware=hardware, precision=precision
-    )
+    earlier = run.info().get("precision", precision) if step else precision
+    used = "+".join(dict.fromkeys([*earlier.split("+"), precision]))
+    run.update(state="running", error=None, versions=versions(), hardware=hardware, precision=used)
     try:
         with using(job.trainer["accelerator"]):
             progress, spec = fit(run, job, dataset)
