@@ -38,7 +38,7 @@ def _weight_gradient(
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, geometry: tuple[Pair, ...]) -> Tensor:
+    def forward(context: Any, x: Tensor, weight: Tensor, geometry: tuple[Any, ...]) -> Tensor:
         context.save_for_backward(x, weight)
         context.geometry = geometry
         return torch.conv2d(x, weight, None, *geometry)
