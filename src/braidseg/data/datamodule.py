@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from braidseg.data.crops import TrainingStream, WholeImages
 from braidseg.data.dataset import Dataset
-from braidseg.data.loaders import CropLoader, EvenShares, Position, start_worker
+from braidseg.data.loaders import START_METHOD, CropLoader, EvenShares, Position, start_worker
 from braidseg.data.options import DataOptions, validated
 from braidseg.data.sizes import choose_view
 from braidseg.data.sources import default_root, find_root
@@ -148,7 +147,7 @@ class SegmentationDataModule(LightningDataModule):
             )
         batches = self.batches_per_epoch or math.ceil(len(self.stream) / self.batch_size)
         loading = self._loading(batches)
-        if loading["num_workers"] and sys.platform == "linux":  # forked workers share the memory
+        if loading["num_workers"] and START_METHOD == "fork":
             self.stream.decode_ahead()
         return CropLoader(
             self.stream, self.position, self.batch_size, batches, rank, processes, **loading
@@ -193,14 +192,18 @@ class SegmentationDataModule(LightningDataModule):
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
     def _loading(self, batches: int) -> dict[str, Any]:
-        if not self.trainer:
-            return {"num_workers": self.workers or 0}
-        device, workers = self._device(), self.workers
-        if workers is None:  # on a CPU, the network already has every core
+        device, workers = self._device(), self.workers or 0
+        # On a CPU, the network already has every core.
+        if self.trainer and self.workers is None and device.type != "cpu":
             spare = max(1, usable_cores() // self.trainer.num_devices - 1)
-            workers = 0 if device.type == "cpu" else min(MOST_WORKERS, spare, batches)
-        return {
+            workers = min(MOST_WORKERS, spare, batches)
+        processes = {
             "num_workers": workers,
+            "multiprocessing_context": START_METHOD if workers else None,
+        }
+        if not self.trainer:
+            return processes
+        return processes | {
             "persistent_workers": workers > 0,
             "pin_memory": device.type == "cuda",
             "worker_init_fn": start_worker,

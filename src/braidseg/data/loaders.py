@@ -6,6 +6,7 @@ The samplers are DistributedSamplers, so that Lightning leaves them as they are.
 import gc
 import math
 import signal
+import sys
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, default_collate
 
+# Forked workers share the decoded pictures, start at once, and need no `__main__` guard.
+START_METHOD = "fork" if sys.platform == "linux" else None
 # Launchers send these to every process. Only the trainer can save, and it needs its workers to.
 STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, n)]
 

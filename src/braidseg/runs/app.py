@@ -4,8 +4,10 @@ import os
 import re
 import sys
 import traceback
+from argparse import ArgumentParser
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -46,7 +48,9 @@ def train_command(arguments: list[str]) -> None:
             overrides = [_first_value(override) for override in overrides]
             say("Hydra shows one job: each key that is swept has its first value.")
         sys.argv = ["braidseg train", *overrides, *flags]
-        hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
+        # One of Hydra 1.3's help texts is no string, which argparse refuses.
+        with mock.patch.object(ArgumentParser, "_check_help", create=True):
+            hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
     except UserError:
         raise
     except Exception as error:  # jobs report their own, so this is Hydra refusing the command
