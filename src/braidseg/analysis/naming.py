@@ -6,19 +6,18 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from braidseg.errors import UserError, suggest
 
 if TYPE_CHECKING:
     from braidseg.analysis.comparison import Group
 
-T = TypeVar("T")
 # Settings that hold a hash of the file which the config names.
 FILES = ("init", "teacher", "data.unlabelled", "model.pretrained", "model.slow_weights")
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

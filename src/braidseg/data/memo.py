@@ -6,15 +6,13 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from braidseg.files import atomic, cache_dir, json_hash
 
 VERSION = 3  # raise it when the same files would give other findings
-
-Item = TypeVar("Item", bound=Hashable)
 
 
 def stamp(paths: Iterable[Path]) -> str:
@@ -27,7 +25,7 @@ def stamp(paths: Iterable[Path]) -> str:
     return json_hash(parts)
 
 
-def remembered(
+def remembered[Item: Hashable](
     topic: str,
     root: Path,
     keys: Mapping[Item, str],

@@ -1,7 +1,7 @@
 """The `data.*` keys that say how a folder is read."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
 
@@ -41,10 +41,7 @@ class DataOptions(Settings):
         return levels
 
 
-S = TypeVar("S", bound=Settings)
-
-
-def validated(kind: type[S], values: Any, prefix: str) -> S:
+def validated[S: Settings](kind: type[S], values: Any, prefix: str) -> S:
     """Builds settings, or refuses with the key and value as they are typed on the command line."""
     try:
         return kind.model_validate(values)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -17,7 +17,6 @@ from braidseg.inference.segmenter import Segmenter
 from braidseg.inference.upsample import to_labels, to_probabilities
 from braidseg.scaling import resize_rgb, size_of, snap
 
-Item = TypeVar("Item")
 LARGE_PIXELS = 2**24  # after a smaller image, faulting the memory in again would only cost time
 
 Predict = Callable[[Sample], np.ndarray]
@@ -91,7 +90,7 @@ def predictor(
     return predict
 
 
-def spread_over(samples: Sequence[Item], count: int) -> list[Item]:
+def spread_over[Item](samples: Sequence[Item], count: int) -> list[Item]:
     """Up to `count` samples, evenly spaced: neighbours are often frames of one video."""
     places = np.linspace(0, len(samples) - 1, min(count, len(samples)))
     return [samples[round(place)] for place in places]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,11 +25,10 @@ STEADY = 32  # images of one size in a row: a video, which repays a network comp
 # Pinned threads could not move away from a core that is busy with video.
 OPENVINO_SETTINGS = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
 
-Key = TypeVar("Key")
 Shapes = tuple[tuple[int, ...], ...]  # of a network's inputs
 
 
-def recently_used(compiled: dict[Key, Any], size: Key, make: Callable[[Key], Any]) -> Any:
+def recently_used[Key](compiled: dict[Key, Any], size: Key, make: Callable[[Key], Any]) -> Any:
     """lru_cache on a method is a reference cycle, which leaves native objects to the collector."""
     compiled[size] = compiled.pop(size, None) or make(size)
     if len(compiled) > COMPILED_SIZES:

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
@@ -33,7 +33,6 @@ from braidseg.media.video_writer import VideoWriter, write_video
 from braidseg.ownership import OutputFolder
 from braidseg.scaling import size_of
 
-T = TypeVar("T")
 OVERLAP_PIXELS = 16_000_000  # a larger photo is written before the next is read, to bound memory
 PRELABEL_SECONDS = 1  # between the frames of a video that get shapes
 
@@ -252,7 +251,7 @@ def _camera(item: Input) -> Iterator[Iterator[Frame]]:
         signal.signal(signal.SIGINT, previous)
 
 
-def _read_ahead(items: Iterable[T]) -> Iterator[T]:
+def _read_ahead[T](items: Iterable[T]) -> Iterator[T]:
     """Computes the next item in another thread while the caller works on this one."""
     iterator = iter(items)
     with ThreadPoolExecutor(1) as reader:

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
-from typing import TypeVar
 
 from braidseg.cache import GRACE, HASH, LEFT_ON_DISK
 from braidseg.errors import UserError
@@ -20,10 +19,8 @@ from braidseg.files import PARTIAL, atomic, bytes_hash, cache_dir, file_hash
 
 MOST_FILES, MOST_BYTES = 16, 2 * 10**9  # of each kind
 
-Network = TypeVar("Network")
 
-
-def recall(kind: str, key: str, read: Callable[[Path], Network]) -> Network | None:
+def recall[Network](kind: str, key: str, read: Callable[[Path], Network]) -> Network | None:
     """Another process may remove the file at any time, so a failure to read it is a miss."""
     with suppress(OSError, UserError):
         for path in cache_dir(kind).glob(f"{key}-*.{kind}"):

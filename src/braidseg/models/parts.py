@@ -13,7 +13,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,10 +29,8 @@ TORCHVISION = "torchvision.models.segmentation."  # its networks declare nothing
 PROBE = (64, 64)
 FROZEN_LEVELS = 2  # of a pretrained encoder
 
-Initialiser = TypeVar("Initialiser", bound=Callable[..., None])
 
-
-def records_arguments(initialise: Initialiser) -> Initialiser:
+def records_arguments[Initialiser: Callable[..., None]](initialise: Initialiser) -> Initialiser:
     """For an `__init__`, so that a network built in plain Python can be saved and built again."""
 
     @wraps(initialise)
