@@ -107,7 +107,7 @@ def prepared(config: dict[str, Any], key: str, **defaults: Any) -> partial[Any]:
     maker = resolve(target, key)
     if not callable(maker):
         raise UserError(f"{key}.{TARGET}={target} is not a class or a function.")
-    parameters = inspect.signature(maker).parameters
+    parameters = signature_of(maker).parameters
     given = {name: value for name, value in config.items() if name not in (TARGET, PARTIAL)}
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         for name in given.keys() - parameters.keys():
@@ -116,6 +116,15 @@ def prepared(config: dict[str, Any], key: str, **defaults: Any) -> partial[Any]:
     arguments = {name: value for name, value in defaults.items() if name in parameters}
     arguments |= {name: _nested(value, f"{key}.{name}") for name, value in given.items()}
     return partial(maker, **arguments)
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """A user's annotation may name what is imported only for type checkers."""
+    if sys.version_info < (3, 14):
+        return inspect.signature(function)
+    from annotationlib import Format
+
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 def built(config: dict[str, Any], key: str, **defaults: Any) -> Any:
@@ -143,7 +152,7 @@ def _nested(value: Any, key: str) -> Any:
     if value.get(PARTIAL):
         return maker if maker.keywords else maker.func
     try:
-        inspect.signature(maker).bind()
+        signature_of(maker).bind()
     except TypeError:
         return maker
     return call(maker, key)

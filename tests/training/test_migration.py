@@ -27,7 +27,8 @@ pytestmark = pytest.mark.slow
 
 RELEASE = "1344d21"
 STOPPING = """
-import os, signal, sys
+import argparse, os, signal, sys
+argparse.ArgumentParser._check_help = lambda *_: None  # the release knows no Python 3.14
 from braidseg.cli.main import main
 from braidseg.data.datamodule import TrainingStream
 draw = TrainingStream.__getitem__

@@ -92,6 +92,19 @@ def test_a_loss_by_target_however_it_is_typed(tiny, words):
     assert first_loss(tiny("recipe.steps=1", *words.split())) == pytest.approx(3 * plain)
 
 
+def test_an_annotation_may_name_what_is_never_imported(tiny, tmp_path):
+    (tmp_path / "annotated.py").write_text(
+        "import tiny, torch\n"
+        "def network(num_classes: Count) -> Module: return tiny.Tiny(num_classes)\n"
+        "def loss(logits: Tensor, target: Tensor, ignore_index: Id):\n"
+        "    return torch.nn.functional.cross_entropy(logits, target, ignore_index=ignore_index)\n"
+    )
+    assert_same_training(
+        tiny("model._target_=annotated.network", "recipe.loss._target_=annotated.loss"),
+        tiny("recipe.loss._target_=torch.nn.CrossEntropyLoss"),
+    )
+
+
 def test_a_loss_takes_class_weights_as_a_list(tiny):
     loss = ["recipe.steps=1", "recipe.loss._target_=torch.nn.CrossEntropyLoss"]
     plain, alike, unlike = (

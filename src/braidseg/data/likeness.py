@@ -55,8 +55,8 @@ class Pictures:
     """Many thumbnails, known by their number."""
 
     def __init__(self, thumbnails: Iterable[str]) -> None:
-        rows = np.frombuffer(b"".join(map(base64.b64decode, thumbnails)), np.uint8)
-        rows = rows.reshape(-1, SIDE**2 + 2 * COLOUR_SIDE**2)
+        values = np.frombuffer(b"".join(map(base64.b64decode, thumbnails)), np.uint8)
+        rows = values.reshape(-1, SIDE**2 + 2 * COLOUR_SIDE**2)
         self.greys = rows[:, : SIDE**2].reshape(-1, SIDE, SIDE)
         self.colours = rows[:, SIDE**2 :].reshape(-1, COLOUR_SIDE, COLOUR_SIDE, 2)
         cells = self.greys.reshape(-1, *(OUTLINE_SIDE, SIDE // OUTLINE_SIDE) * 2)
@@ -154,6 +154,6 @@ def _texture(greys: np.ndarray) -> np.ndarray:
 
 
 def _unit(pictures: np.ndarray) -> np.ndarray:
-    vectors = pictures.reshape(len(pictures), np.prod(pictures.shape[1:]))
+    vectors = pictures.reshape(len(pictures), int(np.prod(pictures.shape[1:])))
     vectors = vectors - vectors.mean(1, keepdims=True)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-3)

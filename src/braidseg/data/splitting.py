@@ -128,7 +128,7 @@ class _Pool:
         return max(1, self.least / len(val), len(val) / self.most) - 1 if val else np.inf
 
     def fault(self, val: set[int]) -> float:
-        is_blank = self.shows[[*val]].any(0).sum() < min(2, np.count_nonzero(self.showing))
+        is_blank = self.shows[[*val]].any(0).sum() < min(2, int(np.count_nonzero(self.showing)))
         return self.miss(val) + BLANK * is_blank
 
     def keeps_classes(self, shown_in_val: np.ndarray) -> bool:

@@ -69,7 +69,7 @@ def _agree(labels: np.ndarray, painted: np.ndarray) -> bool:
     right, true = counts.diagonal(), counts.sum(1)
     is_kept = right >= LEAST_IOU * (true + counts.sum(0) - right)
     is_tiny = true < TINY_SHARE * labels.size
-    return right.sum() >= LEAST_AGREEMENT * labels.size and (is_kept | is_tiny).all()
+    return bool(right.sum() >= LEAST_AGREEMENT * labels.size and (is_kept | is_tiny).all())
 
 
 def _traced(

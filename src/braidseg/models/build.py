@@ -1,6 +1,5 @@
 """From an architecture, as configs and weights files give it, to a network."""
 
-import inspect
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import nn
 from braidseg.errors import UserError
 from braidseg.models.backbones import weight_file
 from braidseg.models.parts import ARCHITECTURE, TORCHVISION
-from braidseg.targets import OWN, TARGET, described, prepared, refuse_untrusted
+from braidseg.targets import OWN, TARGET, described, prepared, refuse_untrusted, signature_of
 
 WEIGHT_KEYS = ("pretrained", "slow_weights")  # which may name a file to start from
 
@@ -19,7 +18,7 @@ def build_network(architecture: dict[str, Any], num_classes: int, trust_code: bo
     refuse_untrusted(architecture, trust_code)
     architecture = _in_its_own_words(architecture)
     make, target = prepared(architecture, "model"), architecture[TARGET]
-    signature = inspect.signature(make.func)
+    signature = signature_of(make.func)
     for name, value in make.keywords.items() if target in OWN else ():
         if name in signature.parameters:
             _check_value(name, value, signature.parameters[name].annotation)

@@ -1,6 +1,5 @@
 """From a job's config to the network, the module and the data that it trains."""
 
-import inspect
 import re
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,7 @@ from braidseg.models.build import build_network, is_pretrained, without_pretrain
 from braidseg.models.layers import Output, as_output, cells
 from braidseg.models.weights import start_from
 from braidseg.runs.config import Job, Recipe
-from braidseg.targets import TARGET, built, call, prepared
+from braidseg.targets import TARGET, built, call, prepared, signature_of
 from braidseg.training.losses import PixelLoss, SegmentationLoss, class_weights
 from braidseg.training.module import SegmentationModule
 from braidseg.training.optimisers import OPTIMISERS
@@ -133,7 +132,7 @@ def _loss(recipe: Recipe, dataset: Dataset) -> SegmentationLoss:
 
 def _own_loss(config: dict[str, Any], num_classes: int) -> PixelLoss:
     make = prepared(config, "recipe.loss", ignore_index=IGNORE, num_classes=num_classes)
-    for name, parameter in inspect.signature(make.func).parameters.items():
+    for name, parameter in signature_of(make.func).parameters.items():
         # A config can give class weights only as a list.
         if isinstance(make.keywords.get(name), list) and "Tensor" in str(parameter.annotation):
             make.keywords[name] = torch.tensor(make.keywords[name], dtype=torch.float32)

@@ -14,7 +14,7 @@ from typing import Any
 
 from braidseg.files import json_hash
 from braidseg.runs.source_hash import Modules, is_library
-from braidseg.targets import is_importable
+from braidseg.targets import is_importable, signature_of
 
 PLAIN = (str, bytes, int, float, complex, type(None), Path, range, Enum)
 
@@ -144,7 +144,7 @@ def _settings_of(kind: type) -> Iterator[str]:
     """The arguments of its `__init__`, and the attributes that this sets from them."""
     if not isinstance(initialise := inspect.unwrap(vars(kind).get("__init__", len)), FunctionType):
         return
-    arguments, is_from_argument = [*inspect.signature(initialise).parameters][1:], False
+    arguments, is_from_argument = [*signature_of(initialise).parameters][1:], False
     yield from arguments
     for step in dis.get_instructions(initialise):
         if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):

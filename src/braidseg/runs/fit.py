@@ -1,6 +1,5 @@
 """Trains a job with a Lightning Trainer, from its checkpoint if it has one."""
 
-import inspect
 import logging
 import sys
 import tempfile
@@ -32,7 +31,7 @@ from braidseg.runs.migration import checkpoint_from_format_1
 from braidseg.runs.progress import HISTORY_EVERY, Progress, Recorder
 from braidseg.runs.signals import DeferredSignals
 from braidseg.spec import IMAGENET, ModelSpec
-from braidseg.targets import call, prepared
+from braidseg.targets import call, prepared, signature_of
 from braidseg.training.module import SegmentationModule
 from braidseg.training.previews import Previews
 
@@ -46,7 +45,7 @@ def rehearse(job: Job, dataset: Dataset) -> None:
     with tempfile.TemporaryDirectory() as scratch, _quietly():
         _trainer(job, Path(scratch), build_callbacks(job), logger=False)
     for key, config in job.logger.others.items():  # building one may start a run on a server
-        call(partial(inspect.signature(prepared(config, key, save_dir="")).bind), key)
+        call(partial(signature_of(prepared(config, key, save_dir="")).bind), key)
     data.stream[0]
 
 
