@@ -56,7 +56,7 @@ class Ledger:
         try:
             if self._connection is None:
                 self._connection = sqlite3.connect(
-                    path, WAIT_SECONDS, isolation_level=None, check_same_thread=False
+                    path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
                 )
                 (version,) = self._connection.execute("PRAGMA user_version").fetchone()
                 if version > LEDGER_VERSION:

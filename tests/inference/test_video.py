@@ -43,9 +43,9 @@ def record(path, ticks=range(50), sounds=(), seconds=2, options=None, title="pla
             container.mux(video.encode(frame))
         container.mux(video.encode())
         for track in tracks:
-            tone = (8000 * np.sin(np.arange(seconds * track.rate) / 10)).astype(np.int16)
+            tone = (8000 * np.sin(np.arange(seconds * track.cctx.rate) / 10)).astype(np.int16)
             frame = av.AudioFrame.from_ndarray(tone[None], "s16", "mono")
-            frame.sample_rate, frame.pts = track.rate, 0
+            frame.sample_rate, frame.pts = track.cctx.rate, 0
             container.mux(track.encode(frame) + track.encode())
     return path
 

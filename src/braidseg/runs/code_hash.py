@@ -83,7 +83,8 @@ class _Reader:
             self.modules.follow(module, module.partition(".")[0])
             return [name, self.describe(_closure(thing))]
         if isinstance(thing, type):
-            members = [(k, v) for k, v in vars(thing).items() if callable(v) or k[:2] != "__"]
+            own = {k: v for k, v in vars(thing).items() if k != "__annotate_func__"}
+            members = [(k, v) for k, v in own.items() if callable(v) or k[:2] != "__"]
             return [thing.__name__, self.describe((thing.__bases__, *members))]
         return self._function(thing)
 
