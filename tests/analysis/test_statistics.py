@@ -81,3 +81,10 @@ def test_the_gain_called_detectable_is_found_four_times_in_five():
 def test_five_intervals_hold_together(seeds):
     coverage = runpy.run_path(REPOSITORY / "experiments/intervals/simulate.py")["coverage"]
     assert coverage([1] * 6, seeds, 2000) > 0.93  # 94%, less two standard errors of this simulation
+
+
+def test_a_row_with_one_seed_widens_no_other_rows_interval():
+    rows = [dict(enumerate(scores)) for scores in [*CAMVID[:2], [0.56]]]
+    paired, single = differences(rows, [(1, 0), (2, 0)])
+    expected = stats.ttest_rel(CAMVID[1], CAMVID[0]).confidence_interval()
+    assert paired.interval == pytest.approx(tuple(expected)) and single.interval is None

@@ -74,6 +74,8 @@ def differences(rows: Sequence[Scores], pairs: Sequence[tuple[int, int]]) -> lis
     """For each (row, reference) by their places. The intervals hold together."""
     blocks: dict[frozenset[int], _Block] = {}
     families = Counter(ref for row, ref in pairs if rows[row].keys() == rows[ref].keys())
+    # A single seed gives no interval, so it needs no share of the risk.
+    intervals = sum(min(len(rows[row]), len(rows[ref])) > 1 for row, ref in pairs)
     found = []
     for row, reference in pairs:
         scores, others = ([*rows[place].values()] for place in (row, reference))
@@ -84,7 +86,7 @@ def differences(rows: Sequence[Scores], pairs: Sequence[tuple[int, int]]) -> lis
             gap = replace(block.judge(gap, row, reference), together=families[reference])
         elif gap.seeds > 1:
             gap = _welch(gap, scores, others)
-        found.append(replace(gap, risk=RISK * gap.together / len(pairs)))
+        found.append(replace(gap, risk=RISK * gap.together / max(1, intervals)))
     return found
 
 
