@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from colour_chain import CHAIN, colour_chain
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -34,7 +35,7 @@ from braidseg.files import cache_dir
 from braidseg.inference.convert import to_onnx
 from braidseg.labels import LabelSet
 from braidseg.media.images import read_rgb
-from braidseg.models.weights import save_weights
+from braidseg.models.weights import read_weights, save_weights
 from braidseg.scaling import InputSize
 from braidseg.spec import ModelSpec, read_spec
 
@@ -152,6 +153,26 @@ def test_a_damaged_cache_is_not_used(toy_run, scene):
     for path in cached:
         path.write_bytes(path.read_bytes()[:5000])
     np.testing.assert_equal(braidseg.load(toy_run, backend="onnxruntime")(scene), expected)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_weights_that_are_replaced_as_they_load_are_not_cached_as_the_old_ones(
+    toy_run, scene, tmp_path, monkeypatch, backend
+):
+    weights, spec = read_weights(toy_run / "model.safetensors")
+    old, new = (
+        weights | {"head.2.bias": 1000 * torch.eye(len(spec.labels))[label]} for label in (0, 1)
+    )
+    path = tmp_path / "model.safetensors"
+    monkeypatch.setenv("BRAIDSEG_CACHE", str(tmp_path / "cache"))
+    save_weights(old, spec, path)
+    with monkeypatch.context() as patch:  # the cache is asked between hashing and reading
+        patch.setattr(
+            "braidseg.inference.prepared.recall", lambda *_: save_weights(new, spec, path)
+        )
+        assert (braidseg.load(path, backend=backend)(scene) == 1).all()
+    save_weights(old, spec, path)
+    assert (braidseg.load(path, backend=backend)(scene) == 0).all()
 
 
 def test_weights_that_name_a_function_run_nothing(toy_run, tmp_path):

@@ -93,18 +93,19 @@ def deploy(
 
 def load_segmenter(model: Path, backend: str | None, trust_code: bool) -> Segmenter:
     path = model_file(model)
-    key = _key(path)
+    key = _Key(path)
     if is_export(path):
-        return from_onnx(OnnxFile.read(path), backend, key)
-    if choose_backend(backend, has_network=True) != "torch" and (file := _converted(key)):
-        return from_onnx(file, backend, key)
+        return from_onnx(OnnxFile.read(path), backend, key.after_reading())
+    if choose_backend(backend, has_network=True) != "torch" and (file := _converted(key.text)):
+        return from_onnx(file, backend, key.text)
 
     from braidseg.models.weights import load_network
 
     network, spec = load_network(path, trust_code)
-    segmenter, file = deploy(network, spec, backend, key if _is_cacheable(spec) else None)
-    if file:
-        _keep(key, file)
+    kept_as = key.after_reading() if _is_cacheable(spec) else None
+    segmenter, file = deploy(network, spec, backend, kept_as)
+    if file and kept_as:
+        _keep(kept_as, file)
     return segmenter
 
 
@@ -113,13 +114,16 @@ def load_onnx(model: Path, trust_code: bool) -> OnnxFile:
     path = model_file(model)
     if is_export(path):
         return OnnxFile.read(path)
-    if file := _converted(key := _key(path)):
+    key = _Key(path)
+    if file := _converted(key.text):
         return file
 
     from braidseg.inference.convert import to_onnx
     from braidseg.models.weights import load_network
 
-    _keep(key, file := to_onnx(*load_network(path, trust_code)))
+    file = to_onnx(*load_network(path, trust_code))
+    if _is_cacheable(file.spec) and (kept_as := key.after_reading()):
+        _keep(kept_as, file)
     return file
 
 
@@ -135,11 +139,24 @@ def load_reference(model: Path, trust_code: bool) -> Segmenter:
     return Segmenter(TorchBackend(network), spec)
 
 
-def _key(model: Path) -> str:
-    package = Path(__file__).parents[1]
-    code = sorted([*package.glob("models/*.py"), *package.glob("inference/*.py")])
-    converters = [] if is_export(model) else ["torch", "timm"]
-    return json_hash([*map(file_hash, [model, *code]), *map(version, converters)])
+class _Key:
+    """What a model file's conversions are cached under."""
+
+    def __init__(self, model: Path) -> None:
+        self.model = model
+        self.stamp = self._stamp()
+        package = Path(__file__).parents[1]
+        code = sorted([*package.glob("models/*.py"), *package.glob("inference/*.py")])
+        converters = [] if is_export(model) else ["torch", "timm"]
+        self.text = json_hash([*map(file_hash, [model, *code]), *map(version, converters)])
+
+    def after_reading(self) -> str | None:
+        """None if the file was replaced since it was hashed, as a training run's weights are."""
+        return self.text if self._stamp() == self.stamp else None
+
+    def _stamp(self) -> tuple[int, int, int]:
+        status = self.model.stat()
+        return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _is_cacheable(spec: ModelSpec) -> bool:
@@ -152,5 +169,4 @@ def _converted(key: str) -> OnnxFile | None:
 
 
 def _keep(key: str, file: OnnxFile) -> None:
-    if _is_cacheable(file.spec):
-        prepared.keep("onnx", key, file.to_model(fixed=False).SerializeToString())
+    prepared.keep("onnx", key, file.to_model(fixed=False).SerializeToString())
