@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 from filelock import FileLock, Timeout
 
 from braidseg.errors import UserError, first_line
-from braidseg.files import PARTIAL, file_hash, flush_to_disk
+from braidseg.files import PARTIAL, file_hash, file_stamp, flush_to_disk
 from braidseg.ledger import LEDGER, Ledger
 
 # What version 0.1 kept instead of a ledger.
@@ -272,8 +272,7 @@ def _key(name: str) -> bytes:
 
 
 def _hash(path: Path) -> str:
-    stat = path.stat()
-    return _hash_of_version(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    return _hash_of_version(path, file_stamp(path))
 
 
 @lru_cache(maxsize=64)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from braidseg.files import atomic, cache_dir, json_hash
+from braidseg.files import atomic, cache_dir, file_stamp, json_hash
 
 VERSION = 3  # raise it when the same files would give other findings
 
@@ -20,8 +20,7 @@ def stamp(paths: Iterable[Path]) -> str:
     parts: list[object] = []
     for path in paths:
         with suppress(OSError):  # whoever reads the file reports it
-            stat = path.stat()
-            parts.append([path.name, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+            parts.append([path.name, *file_stamp(path)])
     return json_hash(parts)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from braidseg.errors import UserError, say, suggest
-from braidseg.files import file_hash, json_hash
+from braidseg.files import file_hash, file_stamp, json_hash
 from braidseg.inference import prepared
 from braidseg.inference.backends import (
     OnnxRuntimeBackend,
@@ -102,7 +102,7 @@ def load_segmenter(model: Path, backend: str | None, trust_code: bool) -> Segmen
     from braidseg.models.weights import load_network
 
     network, spec = load_network(path, trust_code)
-    kept_as = key.after_reading() if _is_cacheable(spec) else None
+    kept_as = key.for_converting(spec)
     segmenter, file = deploy(network, spec, backend, kept_as)
     if file and kept_as:
         _keep(kept_as, file)
@@ -122,7 +122,7 @@ def load_onnx(model: Path, trust_code: bool) -> OnnxFile:
     from braidseg.models.weights import load_network
 
     file = to_onnx(*load_network(path, trust_code))
-    if _is_cacheable(file.spec) and (kept_as := key.after_reading()):
+    if kept_as := key.for_converting(file.spec):
         _keep(kept_as, file)
     return file
 
@@ -144,7 +144,7 @@ class _Key:
 
     def __init__(self, model: Path) -> None:
         self.model = model
-        self.stamp = self._stamp()
+        self.stamp = file_stamp(model)
         package = Path(__file__).parents[1]
         code = sorted([*package.glob("models/*.py"), *package.glob("inference/*.py")])
         converters = [] if is_export(model) else ["torch", "timm"]
@@ -152,16 +152,11 @@ class _Key:
 
     def after_reading(self) -> str | None:
         """None if the file was replaced since it was hashed, as a training run's weights are."""
-        return self.text if self._stamp() == self.stamp else None
+        return self.text if file_stamp(self.model) == self.stamp else None
 
-    def _stamp(self) -> tuple[int, int, int]:
-        status = self.model.stat()
-        return status.st_ino, status.st_size, status.st_ctime_ns
-
-
-def _is_cacheable(spec: ModelSpec) -> bool:
-    """A user's network could change without its weights changing."""
-    return is_own(spec.architecture)
+    def for_converting(self, spec: ModelSpec) -> str | None:
+        """None also for a user's network, which could change without its weights changing."""
+        return self.after_reading() if is_own(spec.architecture) else None
 
 
 def _converted(key: str) -> OnnxFile | None:
