@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -27,10 +28,13 @@ from support import (
 )
 
 import braidseg
+from braidseg.cache import TEACHERS
 from braidseg.data import sizes, teacher
 from braidseg.data.crops import TrainingStream, coarse, under_crop
 from braidseg.data.transforms import Augmentation
 from braidseg.data.unlabelled import with_unlabelled
+from braidseg.errors import UserError
+from braidseg.inference.loading import load_segmenter
 from braidseg.media.images import read_rgb
 from braidseg.models import Output
 from braidseg.runs import own_teacher
@@ -153,6 +157,21 @@ def test_the_teacher_is_asked_once(toy_run, tmp_path, monkeypatch):
     first = train(tmp_path / "first", *TINY, f"teacher={toy_run}")
     monkeypatch.delattr(teacher, "load_segmenter")
     assert_same_training(first, train(tmp_path / "again", *TINY, f"teacher={toy_run}"))
+
+
+def test_a_teacher_replaced_as_it_is_read_leaves_no_answers(toy, toy_export, tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAIDSEG_CACHE", str(tmp_path / "cache"))
+    path = Path(shutil.copy(toy_export, tmp_path))
+
+    def replace_and_load(*args, **keys):
+        Path(shutil.copy(toy_export, tmp_path / "newer")).replace(path)
+        return load_segmenter(*args, **keys)
+
+    monkeypatch.setattr(teacher, "load_segmenter", replace_and_load)
+    opened = dataset(toy)
+    with pytest.raises(UserError, match="changed while it was read"):
+        teacher.teacher_probabilities(path, opened, {opened.splits["train"][0]})
+    assert not list((tmp_path / "cache" / TEACHERS).rglob("*.npz"))
 
 
 def test_classes_are_matched_by_name(toy, toy_run):

@@ -13,7 +13,7 @@ from braidseg.data.dataset import Dataset
 from braidseg.data.listing import Sample
 from braidseg.data.seen import seen_by
 from braidseg.errors import UserError, say, shortlist
-from braidseg.files import atomic, cache_dir, file_hash, json_hash
+from braidseg.files import atomic, cache_dir, file_hash, file_stamp, json_hash
 from braidseg.inference.loading import is_export, load_segmenter, model_file
 from braidseg.inference.onnx_file import OnnxFile
 from braidseg.run_folder import RunFolder
@@ -59,8 +59,10 @@ def teacher_probabilities(
 ) -> dict[Sample, Path]:
     """Each file holds bytes (classes, h, w), in 255ths. Most are zero, so they compress well."""
     names = dataset.labels.names
+    weights = model_file(teacher)
+    stamp = file_stamp(weights)
     folder = cache_dir(TEACHERS) / json_hash(
-        [file_hash(model_file(teacher)), names, TEMPERATURE, dataset.photo_range, CACHE_VERSION]
+        [file_hash(weights), names, TEMPERATURE, dataset.photo_range, CACHE_VERSION]
     )
     files = {sample: folder / f"{dataset.facts[sample].image_hash}.npz" for sample in samples}
     with FileLock(folder.with_suffix(".lock")):  # one process asks, and the others wait for it
@@ -68,6 +70,11 @@ def teacher_probabilities(
         if missing := [sample for sample, path in files.items() if not path.exists()]:
             say(f"Asking the teacher about {len(missing)} pictures, once")
             segmenter = load_segmenter(teacher, None, trust_code=False)
+            if file_stamp(weights) != stamp:  # its answers would be kept as the old weights'
+                raise UserError(
+                    f"teacher={teacher} changed while it was read. If it is still training, "
+                    "wait until it ends."
+                )
             order = [[*map(class_key, segmenter.classes)].index(class_key(name)) for name in names]
             for sample in tqdm(missing, leave=False, disable=None):
                 logits = segmenter.logits(dataset.read_photo(sample)).transpose(2, 0, 1)[order]
